@@ -1,0 +1,1 @@
+"""Devices, memory, errors, and the estimator base with its saved state."""

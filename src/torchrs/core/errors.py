@@ -1,0 +1,40 @@
+"""The exception for users' mistakes, and checks of parameters that raise it."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+class TorchrsError(ValueError):
+    """Bad input. The message gives the cause and, where there is one, the remedy."""
+
+
+def check_number(name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False) -> None:
+    """Require a finite number from `low` to `high`, both included."""
+    if not _is_number(value, Integral if whole else Real) or not low <= value <= high:
+        span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+        raise TorchrsError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}.")
+
+
+def check_positive(name: str, value: Any, words: Collection[str] = ()) -> None:
+    """Require a finite number above 0, or one of `words`."""
+    if not (value in words if isinstance(value, str) else _is_number(value, Real) and value > 0):
+        others = "".join(f" or {word!r}" for word in words)
+        raise TorchrsError(f"{name} must be a positive number{others}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Require one of a few words."""
+    if not isinstance(value, str) or value not in choices:
+        raise TorchrsError(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
+
+
+def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
+    """Guard compiled loops, which trust their input, against fitted state that does not hang together."""
+    if tuple(array.shape) != shape:
+        raise TorchrsError(f"The model is damaged: {name} has shape {tuple(array.shape)} instead of {shape}.")
+
+
+def _is_number(value: Any, kind: type) -> bool:
+    return not isinstance(value, bool) and isinstance(value, kind) and abs(value) < math.inf  # type: ignore[arg-type]

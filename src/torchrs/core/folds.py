@@ -1,0 +1,82 @@
+"""Cross-validation folds that keep groups, such as polygons, whole."""
+
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+from sklearn.model_selection import check_cv
+
+from torchrs.core.errors import TorchrsError, check_number
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def grouped_splits(labels: np.ndarray, groups: np.ndarray | None, folds: int) -> list[Split]:
+    """Deal whole groups into folds, evening out each class. Returns (train, test) rows of the folds in use.
+
+    Every training set holds every class: a group is never held out where that would take the last samples of
+    a class with it, so a class with one group is in no test set. Without groups each sample is its own.
+    """
+    _, labels = np.unique(labels, return_inverse=True)
+    if groups is None or len(np.unique(groups)) == len(labels):
+        order = np.argsort(labels, kind="stable")
+        fold = np.empty(len(labels), np.int64)
+        fold[order] = np.arange(len(labels)) % folds
+        fold[np.bincount(labels)[labels] < 2] = -1
+    else:
+        fold = _deal(labels, np.unique(groups, return_inverse=True)[1], folds)
+    return [(np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in np.unique(fold[fold >= 0])]
+
+
+def _deal(labels: np.ndarray, groups: np.ndarray, folds: int) -> np.ndarray:
+    """The fold of each sample, or -1. Large groups go first, each to the fold that has least of its classes."""
+    totals = np.bincount(labels)
+    cells, counts = np.unique(groups * len(totals) + labels, return_counts=True)
+    starts = np.searchsorted(cells // len(totals), np.arange(groups.max() + 2))
+    held = np.zeros((folds, len(totals)))
+    fold = np.full(groups.max() + 1, -1)
+    for group in np.argsort(-np.bincount(groups), kind="stable"):
+        own = slice(starts[group], starts[group + 1])
+        classes, sizes = cells[own] % len(totals), counts[own]
+        crowding = held[:, classes] @ (sizes / totals[classes] ** 2) + 1e-9 * held.sum(1) / len(labels)
+        crowding[(held[:, classes] + sizes == totals[classes]).any(1)] = np.inf
+        if crowding.min() < np.inf:
+            fold[group] = crowding.argmin()
+            held[fold[group], classes] += sizes
+    return fold[groups]
+
+
+def resolve_splits(cv: Any, labels: np.ndarray, groups: Any = None) -> list[Split]:
+    """Splits for a `cv` parameter: a number of folds, a scikit-learn splitter, or (train, test) pairs.
+
+    A number means scikit-learn's stratified folds, unless there are groups or a class is too small for them.
+    If the groups leave nothing to hold out, they are ignored.
+    """
+    if groups is not None and np.shape(groups) != labels.shape:
+        raise TorchrsError(f"groups has shape {np.shape(groups)}, but there are {len(labels)} samples.")
+    if not hasattr(cv, "split") and not np.iterable(cv):
+        check_number("cv", cv, 2, whole=True)
+        if groups is not None or np.unique(labels, return_counts=True)[1].min() < cv:
+            return grouped_splits(labels, groups, cv) or grouped_splits(labels, None, cv)
+    return list(check_cv(cv, labels, classifier=True).split(labels, labels, groups))
+
+
+def best_on_grid(scores: np.ndarray) -> tuple[int, ...]:
+    """The position of the highest score. Ties go to the best surroundings, and then to the middle of the grid.
+
+    Easy data ties over much of a grid, and the edge of that plateau is the choice most likely to fail.
+    """
+    scores = np.nan_to_num(scores).round(10)
+    surroundings = uniform_filter(scores, 3, mode="nearest").round(10)
+    offsets = np.moveaxis(np.indices(scores.shape), 0, -1) - (np.array(scores.shape) - 1) / 2
+    best = np.lexsort([np.square(offsets).sum(-1).ravel(), -surroundings.ravel(), -scores.ravel()])[0]
+    return tuple(int(position) for position in np.unravel_index(best, scores.shape))
+
+
+def thin(labels: np.ndarray, most: int) -> np.ndarray:
+    """About `most` rows, evenly spaced within each class and in proportion to its size. No class is lost."""
+    if len(labels) <= most:
+        return np.arange(len(labels))
+    order = np.argsort(labels, kind="stable")
+    _, starts = np.unique(labels[order], return_index=True)
+    return np.sort(order[np.union1d(starts, np.arange(most) * len(labels) // most)])

@@ -1,0 +1,7 @@
+"""Limits on input, set above what real jobs bring."""
+
+MAX_CLASSES = 512
+MAX_FEATURES = 4096
+MAX_NEIGHBORS = 1024
+# Squared distances between larger values would overflow float32.
+MAX_VALUE = 1e15

@@ -1,0 +1,42 @@
+"""Cutting work into chunks of bounded memory."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+# On a CPU, chunks that stay near the cache are faster than large ones. A GPU needs large ones to fill it.
+_CHUNK_BYTES = {"cpu": 32 << 20, "cuda": 1 << 30}
+_TABLE_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}
+
+
+def table_budget(device: torch.device) -> int:
+    """Bytes for a table that is kept through a whole fit, such as shared distances."""
+    return _TABLE_BYTES[device.type]
+
+
+def cache_budget(device: torch.device) -> int:
+    """Bytes for kernel rows. Only those that get used take up memory."""
+    return 4 * table_budget(device)
+
+
+def large_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device | str = "cpu") -> torch.Tensor:
+    """`torch.empty` for large buffers, starting on a cache line.
+
+    On the host NumPy allocates it, because NumPy asks for huge pages, which saves most of the page faults.
+    """
+    if torch.device(device).type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 128, np.uint8)
+    start = -raw.ctypes.data % 64
+    return torch.from_numpy(raw[start : start + size + 64]).view(dtype)[: math.prod(shape)].view(shape)
+
+
+def chunks(items: int, item_bytes: int, device: torch.device, budget: int | None = None) -> Iterator[slice]:
+    """Cut `range(items)` into even slices whose working memory, at `item_bytes` an item, fits the budget."""
+    most = max(1, (budget or _CHUNK_BYTES[device.type]) // max(item_bytes, 1))
+    count = -(-items // most)
+    for number in range(count):
+        yield slice(items * number // count, items * (number + 1) // count)

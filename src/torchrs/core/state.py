@@ -1,0 +1,71 @@
+"""Fitted estimators as JSON plus arrays. Restoring one imports and runs nothing that the data names."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.estimator import Estimator
+
+
+def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Describe a value in JSON's types, moving its numeric arrays into `arrays`."""
+    if isinstance(value, Estimator):
+        value._complete()
+        # Whoever loads the estimator chooses its device.
+        parameters = {name: item for name, item in value.get_params(deep=False).items() if name != "device"}
+        fitted = {name: item for name, item in vars(value).items() if name.endswith("_")}
+        return {
+            "estimator": type(value).__name__,
+            "parameters": {name: encode(item, arrays) for name, item in parameters.items()},
+            "fitted": {name: encode(item, arrays) for name, item in fitted.items()},
+        }
+    if isinstance(value, np.ndarray | torch.Tensor):
+        value = np.asarray(value)
+        if value.dtype.kind in "OU":
+            return {"text": value.tolist()}
+        name = str(len(arrays))
+        arrays[name] = np.array(value, order="C")
+        return {"array": name}
+    if isinstance(value, np.generic):
+        return encode(value.item(), arrays)
+    if isinstance(value, Mapping):
+        return {"dict": [[encode(key, arrays), encode(item, arrays)] for key, item in value.items()]}
+    if isinstance(value, tuple | range):
+        return {"tuple": encode(list(value), arrays)}
+    if isinstance(value, list):
+        return [encode(item, arrays) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TorchrsError(f"A {type(value).__name__} cannot be saved in a model file. Use numbers, text or arrays.")
+
+
+def decode(value: Any, arrays: Mapping[str, np.ndarray], classes: Mapping[str, type[Estimator]]) -> Any:
+    """Reverse `encode`. Only estimators among `classes` can be built."""
+    match value:
+        case list():
+            return [decode(item, arrays, classes) for item in value]
+        case {"estimator": name, "parameters": parameters, "fitted": fitted}:
+            estimator = classes[name](**{key: decode(item, arrays, classes) for key, item in parameters.items()})
+            for key, item in fitted.items():
+                if key.startswith("_") or not key.endswith("_"):
+                    raise KeyError(key)
+                setattr(estimator, key, decode(item, arrays, classes))
+            estimator._cache = {}
+            return estimator
+        case {"array": name}:
+            return arrays[name]
+        case {"text": items}:
+            return np.array(items, dtype=object)
+        case {"dict": pairs}:
+            return dict(decode(pairs, arrays, classes))
+        case {"tuple": items}:
+            return tuple(decode(items, arrays, classes))
+        case {"float": text}:
+            return float(text)
+    return value

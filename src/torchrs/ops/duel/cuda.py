@@ -1,0 +1,63 @@
+"""Duels in Triton: a program a match, a lane a neighbour. Neighbours of other classes are masked."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torchrs.ops.duel import FIRST_GAP, SETTLED
+from torchrs.ops.pairwise.cuda import on_device
+from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_chunk, optimise
+
+
+@triton.jit(do_not_specialize=["max_steps"])
+def _duel(
+    queries: tl.tensor, table: tl.tensor, labels: tl.tensor, neighbours: tl.tensor, gammas: tl.tensor,
+    matches: tl.tensor, settings: tl.tensor, max_steps: tl.tensor, decisions: tl.tensor, converged: tl.tensor,
+    k: tl.tensor, FEATURES: tl.constexpr, FIRST_GAP: tl.constexpr, SETTLED: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
+    match, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
+    pixel, first, second = (
+        tl.load(matches + 3 * match),
+        tl.load(matches + 3 * match + 1),
+        tl.load(matches + 3 * match + 2),
+    )
+    C, tol, gamma = tl.load(settings), tl.load(settings + 1), tl.load(gammas + pixel)
+    members = tl.load(neighbours + pixel * k + lanes, lanes < k, 0).to(tl.int64)
+    label = tl.load(labels + members, lanes < k, -1)
+    low, high = tl.where(label == second, -C, 0.0), tl.where(label == first, C, 0.0)
+    beta = tl.zeros((LANES,), tl.float64)
+    residual = tl.where(label == first, 1.0, -1.0).to(table.dtype.element_ty)
+    head, diagonal = load_chunk(table, members, 0, FEATURES), tl.full((LANES,), 1.0, table.dtype.element_ty)
+    to_pixel = kernel_row(queries + pixel * FEATURES, table, members, head, gamma, FEATURES, True, 1, 0.0, False)
+
+    left, decision = max_steps.to(tl.int64), tl.zeros((), tl.float64)
+    target = tl.maximum(tol, FIRST_GAP)
+    gap = target
+    while (gap >= target) & (left > 0):
+        beta, residual, steps = optimise(
+            table, FEATURES, members, head, diagonal, low, high, beta, residual, gamma,
+            tl.maximum(target, gap / 8), left, FEATURES, True, 1, 0.0, False,
+        )  # fmt: skip
+        left -= steps
+        top, _, bottom = gap_ends(low, high, beta, residual)
+        free = (low < beta) & (beta < high)
+        count = tl.sum(free.to(tl.int32))
+        bias = tl.where(count > 0, tl.sum(tl.where(free, residual, 0.0)) / tl.maximum(count, 1), (top + bottom) / 2)
+        decision = tl.sum(beta * to_pixel) + bias
+        gap, target = (top - bottom).to(tl.float64), tl.maximum(tol, tl.abs(decision) / SETTLED)
+    tl.store(decisions + match, decision.to(table.dtype.element_ty))
+    tl.store(converged + match, gap < target)
+
+
+def duel(
+    queries: Tensor, table: Tensor, labels: Tensor, neighbours: Tensor, gamma: Tensor, matches: Tensor,
+    C: float, tol: float, max_steps: int, decisions: Tensor, converged: Tensor,
+) -> None:  # fmt: skip
+    # Triton would round plain floats to float32.
+    settings = torch.tensor([C, tol], dtype=torch.float64, device=table.device)
+    with on_device(table):
+        _duel[(len(matches),)](
+            queries, table, labels, neighbours, gamma, matches, settings, max_steps, decisions, converged,
+            neighbours.shape[1], table.shape[1], FIRST_GAP, SETTLED, **launch_shape(neighbours.shape[1]),
+        )  # fmt: skip

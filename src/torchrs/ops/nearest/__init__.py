@@ -1,0 +1,26 @@
+"""Exact k-nearest-neighbour search in float32."""
+
+import torch
+from torch import Tensor
+
+from torchrs.ops import body
+
+
+class Nearest:
+    """An index over `samples` (samples, features), on their device. Squared distances must be finite."""
+
+    def __init__(self, samples: Tensor) -> None:
+        self._body = body(__name__, samples.device)
+        self._index = self._body.build(samples.float().contiguous())
+
+    def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Squared distances and int32 rows, each (queries, k), in no particular order.
+
+        Among samples at the same distance the earlier ones are taken. There must be at least k samples.
+        """
+        queries = queries.float().contiguous()
+        distances = queries.new_empty(len(queries), k)
+        rows = queries.new_empty(len(queries), k, dtype=torch.int32)
+        if len(queries):
+            self._body.search(self._index, queries, distances, rows)
+        return distances, rows

@@ -1,0 +1,71 @@
+"""The CPU search tree: sixteen children a node, so that one vector operation measures them all.
+
+Spectral bands are strongly correlated, so boxes are drawn on the leading principal axes, where they are
+tight. A distance along those axes never exceeds the whole distance, which keeps the search exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+FAN = 16
+_AXES = 8
+_AXIS_SAMPLES = 4096
+# With this many features and less than this share of the variance on the axes, a plain scan is faster.
+_SCAN_FEATURES = 32
+_SCAN_SHARE = 0.7
+
+
+class Tree(NamedTuple):
+    axes: np.ndarray  # (axes, features), orthonormal
+    boxes: np.ndarray  # (nodes, axes, 2, FAN) lowest and highest coordinates of each child, root level first
+    levels: np.ndarray  # (levels,) the first node of each level
+    leaves: np.ndarray  # (leaves, features, FAN) samples, padded with NaN
+    rows: np.ndarray  # (leaves, FAN) their rows in the table
+
+
+def build(samples: torch.Tensor) -> Tree | torch.Tensor:
+    """Index (samples, features) float32, or if boxes would rule out too few, only pad them to whole vectors."""
+    some = samples[:: -(-len(samples) // _AXIS_SAMPLES)].double()
+    some = some - some.mean(0)
+    variances, directions = torch.linalg.eigh(some.T @ some)
+    if len(variances) >= _SCAN_FEATURES and variances[-_AXES:].sum() < _SCAN_SHARE * variances.sum():
+        return torch.from_numpy(_grouped(samples.numpy().T).reshape(len(variances), -1).T.copy())
+    axes = directions.T.flip(0)[:_AXES].float().contiguous()
+    coordinates, order = _sort_into_cells((axes.double() @ samples.double().T).float().numpy())
+
+    levels: list[np.ndarray] = []
+    low, high = np.fmin.reduce(_grouped(coordinates), axis=2), np.fmax.reduce(_grouped(coordinates), axis=2)
+    while not levels or len(levels[0]) > 1:
+        low, high = _grouped(low), _grouped(high)
+        levels.insert(0, np.stack([low, high], axis=2).transpose(1, 0, 2, 3))
+        low, high = np.fmin.reduce(low, axis=2), np.fmax.reduce(high, axis=2)
+    # A missing child is infinitely far away.
+    boxes = np.nan_to_num(np.concatenate(levels), nan=np.inf)
+    starts = np.cumsum([0] + [len(level) for level in levels[:-1]])
+    leaves = _grouped(samples.numpy()[order].T).transpose(1, 0, 2)
+    rows = np.resize(order.astype(np.int32), (len(leaves), FAN))
+    return Tree(axes.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), rows)
+
+
+def _grouped(values: np.ndarray, size: int = FAN) -> np.ndarray:
+    """Cut (rows, items) into (rows, groups, size), padding with NaN."""
+    padding = np.full((len(values), -values.shape[1] % size), np.nan, values.dtype)
+    return np.concatenate([values, padding], axis=1).reshape(len(values), -1, size)
+
+
+def _sort_into_cells(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Order (axes, samples) so that each aligned run of 2 ** n samples is a cell of a k-d tree."""
+    samples = coordinates.shape[1]
+    order = np.arange(samples)
+    size = 1 << (samples - 1).bit_length()
+    while size > FAN:
+        cells = _grouped(coordinates, size)
+        widest = (np.fmax.reduce(cells, axis=2) - np.fmin.reduce(cells, axis=2)).argmax(0)
+        halves = cells[widest, np.arange(len(widest))].argpartition(size // 2, axis=1)
+        moves = (halves + size * np.arange(len(widest))[:, None]).ravel()
+        moves = moves[moves < samples]
+        coordinates, order = coordinates.take(moves, axis=1), order[moves]
+        size //= 2
+    return coordinates, order

@@ -1,0 +1,121 @@
+"""Measures and kernel values on tiles, for every CPU body.
+
+A tile holds one wide vector of samples, feature by feature, so that a vector load takes one feature of many
+samples.
+"""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from torchrs.ops import Kernel
+from torchrs.ops.jit import inline, scratch, threaded
+from torchrs.ops.simd import WIDE_BYTES, Pointer, Vector, exp2, load, pointer, store, wide, width
+
+_LOG2_E = math.log2(math.e)
+_TASK_ROWS = 1024
+
+
+def tile_width(table: Tensor) -> int:
+    """Samples in a tile."""
+    return WIDE_BYTES // table.itemsize
+
+
+@inline
+def place(tiles: Pointer, position: int, sample: Pointer, features: int) -> None:
+    """Write a sample into a run of tiles."""
+    lanes = width(wide(tiles))
+    column = locate(tiles, position, features)
+    for feature in range(features):
+        column[feature * lanes] = sample[feature]
+
+
+@inline
+def locate(tiles: Pointer, position: int, features: int) -> Pointer:
+    """Where the first feature of a sample lies in a run of tiles."""
+    within = position & (width(wide(tiles)) - 1)
+    return pointer(tiles, (position - within) * features + within)
+
+
+@inline
+def measure(column: Pointer, point: Pointer, features: int, radial: bool, zero: Vector) -> Vector:
+    """Measure one point against the samples of a tile from `column` on, as many as `zero` has lanes."""
+    lanes = width(wide(column))
+    result = zero
+    if radial:
+        for feature in range(features):
+            difference = load(column, feature * lanes, zero) - point[feature]
+            result = result + difference * difference
+    else:
+        for feature in range(features):
+            result = result + load(column, feature * lanes, zero) * point[feature]
+    return result
+
+
+@inline
+def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any:
+    """Measure four points against a whole tile. Sharing each load keeps the arithmetic units full."""
+    a = b = c = d = zero = wide(tile)
+    p, q, r, s = points
+    if radial:
+        for f in range(features):
+            x = load(tile, f * width(zero), zero)
+            u, v, w, z = x - p[f], x - q[f], x - r[f], x - s[f]
+            a, b, c, d = a + u * u, b + v * v, c + w * w, d + z * z
+    else:
+        for f in range(features):
+            x = load(tile, f * width(zero), zero)
+            a, b, c, d = a + x * p[f], b + x * q[f], c + x * r[f], d + x * s[f]
+    return a, b, c, d
+
+
+@inline
+def kernel_values(measures: Vector, kernel: Kernel, gamma: float) -> Vector:
+    """Turn measures into kernel values."""
+    if kernel.radial:
+        return exp2(measures * (-_LOG2_E * gamma))
+    base = values = measures * gamma + kernel.coef0
+    for _ in range(1, kernel.degree):
+        values = values * base
+    return values
+
+
+@inline
+def _write(target: Pointer, vector: Vector, lanes: int, spare: Pointer) -> None:
+    if lanes == width(vector):
+        store(target, 0, vector)
+    else:
+        store(spare, 0, vector)
+        for position in range(lanes):
+            target[position] = spare[position]
+
+
+@threaded
+def _run(thread: int, task: int, a: Any, b: Any, radial: bool, out: Any, tiles: Any) -> None:
+    features, lanes, tile = a.shape[1], width(wide(a)), pointer(tiles, thread * tiles.shape[1])
+    # Consecutive tasks lie far apart, so that threads do not fault on the same pages of the output.
+    across, down = divmod(task, -(-len(a) // _TASK_ROWS))
+    row, col = down * _TASK_ROWS, across * lanes
+    cols, last = min(lanes, len(b) - col), min(row + _TASK_ROWS, len(a)) - 1
+    for position in range(lanes):
+        place(tile, position, pointer(b, (col + min(position, cols - 1)) * features), features)
+    spare = pointer(tile, features * lanes)
+    for i in range(row, last + 1, 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        points = (
+            pointer(a, i * features),
+            pointer(a, j * features),
+            pointer(a, k * features),
+            pointer(a, m * features),
+        )
+        measures = measure_four(tile, points, features, radial)
+        _write(pointer(out, i * len(b) + col), measures[0], cols, spare)
+        _write(pointer(out, j * len(b) + col), measures[1], cols, spare)
+        _write(pointer(out, k * len(b) + col), measures[2], cols, spare)
+        _write(pointer(out, m * len(b) + col), measures[3], cols, spare)
+
+
+def pairwise(a: Tensor, b: Tensor, radial: bool, out: Tensor) -> None:
+    tasks = -(-len(a) // _TASK_ROWS) * -(-len(b) // tile_width(a))
+    _run(tasks, a, b, radial, out, scratch(tasks, (a.shape[1] + 1) * tile_width(a), a.dtype))

@@ -1,0 +1,237 @@
+"""SMO on the CPU: a thread takes one problem at a time, and each step is two branch-free vector passes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.ops import Kernel
+from torchrs.ops.jit import inline, scratch, threaded
+from torchrs.ops.pairwise.cpu import kernel_values, locate, measure, place
+from torchrs.ops.simd import (
+    Pointer,
+    Vector,
+    fill,
+    first,
+    lane,
+    largest,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    pointer,
+    smallest,
+    store,
+    where,
+    wide,
+    width,
+)
+from torchrs.ops.smo import MIN_CURVATURE
+
+MAX_VARIABLES = 2048
+
+
+class Problem(NamedTuple):
+    """A thread's working copy of one problem: an item a variable, padded to whole vectors."""
+
+    beta: Pointer
+    low: Pointer
+    high: Pointer
+    residual: Pointer
+    rise: Pointer  # 0 where beta can rise, else -inf: adding it masks a residual without a branch
+    fall: Pointer  # 0 where beta can fall, else +inf
+    diagonal: Pointer
+    tiles: Pointer
+    cache: Pointer  # kernel rows, in order of first use
+    member: Pointer  # the variable's row of the table
+    slot: Pointer  # where its kernel row starts in the cache, or -1
+    cached: Pointer  # one item: where the cache's free space starts
+
+
+def allocate(tasks: int, variables: int, table: Tensor, kernel: Kernel) -> tuple[int, Tensor, Tensor, Tensor]:
+    """Scratch for `workspace`: the padded size of a problem, and its float64, real and integer arrays."""
+    room = -(-variables // 64) * 64
+    features = 0 if kernel.precomputed else table.shape[1]
+    return (
+        room,
+        scratch(tasks, 3 * room, torch.float64),
+        scratch(tasks, (4 + features + room) * room, table.dtype),
+        scratch(tasks, 2 * room + 1, torch.int32),
+    )
+
+
+@inline
+def workspace(thread: int, room: int, doubles: np.ndarray, reals: np.ndarray, whole: np.ndarray) -> Problem:
+    d = pointer(doubles, thread * doubles.shape[1])
+    r = pointer(reals, thread * reals.shape[1])
+    w = pointer(whole, thread * whole.shape[1])
+    return Problem(
+        d, pointer(d, room), pointer(d, 2 * room),
+        r, pointer(r, room), pointer(r, 2 * room), pointer(r, 3 * room), pointer(r, 4 * room),
+        pointer(r, reals.shape[1] - room * room),
+        w, pointer(w, room), pointer(w, 2 * room),
+    )  # fmt: skip
+
+
+@inline
+def _assign(p: Problem, v: int, beta: float) -> None:
+    p.beta[v] = beta
+    p.rise[v] = 0.0 if beta < p.high[v] else -np.inf
+    p.fall[v] = 0.0 if beta > p.low[v] else np.inf
+
+
+@inline
+def define(p: Problem, v: int, member: int, low: float, high: float, beta: float, residual: float) -> None:
+    """Set variable `v`; the caller places its features."""
+    p.member[v], p.slot[v], p.low[v], p.high[v], p.residual[v] = member, -1, low, high, residual
+    _assign(p, v, beta)
+
+
+@inline
+def pad(p: Problem, size: int, features: int) -> int:
+    """Before defining `size` variables, make the last vector inert. Returns the padded size."""
+    zero = narrow(p.residual)
+    padded = (size + width(zero) - 1) & -width(zero)
+    last = max(padded - width(zero), 0)
+    store(p.residual, last, zero)
+    store(p.diagonal, last, zero)
+    store(p.rise, last, fill(zero, -np.inf))
+    store(p.fall, last, fill(zero, np.inf))
+    for v in range(last, padded):
+        p.member[v] = 0
+    for feature in range(features):
+        store(locate(p.tiles, last, features), feature * width(wide(p.tiles)), zero)
+    p.cached[0] = 0
+    return padded
+
+
+@inline
+def _row(p: Problem, v: int, size: int, table: np.ndarray, kernel: Kernel, gamma: float) -> Pointer:
+    """The kernel row of a variable, computed on first use."""
+    if p.slot[v] >= 0:
+        return pointer(p.cache, p.slot[v])
+    p.slot[v] = p.cached[0]
+    p.cached[0] += size
+    row, features = pointer(p.cache, p.slot[v]), table.shape[1]
+    point = pointer(table, p.member[v] * features)
+    zero, many = narrow(table), wide(table)
+    if kernel.precomputed:
+        for at in range(size):
+            row[at] = point[p.member[at]]
+        for at in range(0, size, width(zero)):
+            store(row, at, kernel_values(load(row, at, zero), kernel, gamma))
+        return row
+    whole_tiles = size & -width(many)
+    for at in range(0, whole_tiles, width(many)):
+        measures = measure(locate(p.tiles, at, features), point, features, kernel.radial, many)
+        store(row, at, kernel_values(measures, kernel, gamma))
+    for at in range(whole_tiles, size, width(zero)):
+        rest = measure(locate(p.tiles, at, features), point, features, kernel.radial, zero)
+        store(row, at, kernel_values(rest, kernel, gamma))
+    return row
+
+
+@inline
+def _position(best: Vector, starts: Vector, value: float) -> int:
+    """Where a running lane-wise maximum met `value`, given the start of the vector that each lane came from."""
+    found = first(best == value)
+    return int(lane(starts, found)) + found
+
+
+@inline
+def optimise(
+    p: Problem, size: int, table: np.ndarray, kernel: Kernel, gamma: float, tol: float, max_steps: int
+) -> tuple[int, float, float]:
+    """Step until the gap is below `tol`. Returns the steps, and the residuals at the gap's top and bottom."""
+    zero = narrow(table)
+    lanes = width(zero)
+    # The first pass applies a step of 0 along any two finite rows.
+    row_i = row_j = p.diagonal
+    delta, steps = 0.0, 0
+    while True:
+        tops, bottoms, starts, start = fill(zero, -np.inf), fill(zero, np.inf), zero, zero
+        for at in range(0, size, lanes):
+            residual = load(p.residual, at, zero) - (load(row_i, at, zero) - load(row_j, at, zero)) * delta
+            store(p.residual, at, residual)
+            rising = residual + load(p.rise, at, zero)
+            starts = where(tops < rising, start, starts)
+            tops = maximum(tops, rising)
+            bottoms = minimum(bottoms, residual + load(p.fall, at, zero))
+            start = start + lanes
+        top, bottom = largest(tops), smallest(bottoms)
+        if not top - bottom >= tol or steps >= max_steps:
+            return steps, top, bottom
+        i = _position(tops, starts, top)
+        row_i = _row(p, i, size, table, kernel, gamma)
+
+        gains, starts, start = zero, zero, zero
+        for at in range(0, size, lanes):
+            slope = maximum(top - (load(p.residual, at, zero) + load(p.fall, at, zero)), 0)
+            curvature = load(p.diagonal, at, zero) + p.diagonal[i] - load(row_i, at, zero) * 2
+            gain = slope * slope / maximum(curvature, MIN_CURVATURE)
+            starts = where(gains < gain, start, starts)
+            gains = maximum(gains, gain)
+            start = start + lanes
+        j = _position(gains, starts, largest(gains))
+        row_j = _row(p, j, size, table, kernel, gamma)
+
+        bend = max(p.diagonal[i] + p.diagonal[j] - row_i[j] - row_i[j], MIN_CURVATURE)
+        room_i, room_j = p.high[i] - p.beta[i], p.beta[j] - p.low[j]
+        delta = min((top - p.residual[j]) / bend, min(room_i, room_j))
+        _assign(p, i, p.high[i] if delta == room_i else p.beta[i] + delta)
+        _assign(p, j, p.low[j] if delta == room_j else p.beta[j] - delta)
+        steps += 1
+
+
+@threaded
+def _run(
+    thread: int, b: int, table: Any, own: Any, index: Any, low: Any, high: Any, beta: Any, residual: Any,
+    gamma: Any, tol: Any, radial: bool, degree: int, coef0: float, precomputed: bool, max_steps: int,
+    steps: Any, room: int, doubles: Any, reals: Any, whole: Any,
+) -> None:  # fmt: skip
+    kernel = Kernel(radial, degree, coef0, precomputed)
+    p = workspace(thread, room, doubles, reals, whole)
+    features, zero = 0 if kernel.precomputed else table.shape[1], narrow(table)
+    size = 0
+    for at in range(index.shape[1]):
+        size += low[b, at] < high[b, at]
+    padded = pad(p, size, features)
+    v = 0
+    for at in range(index.shape[1]):
+        if low[b, at] < high[b, at]:
+            define(p, v, index[b, at], low[b, at], high[b, at], beta[b, at], residual[b, at])
+            place(p.tiles, v, pointer(table, index[b, at] * features), features)
+            p.diagonal[v] = own[index[b, at]]
+            v += 1
+    for at in range(0, padded, width(zero)):
+        store(p.diagonal, at, kernel_values(load(p.diagonal, at, zero), kernel, gamma[b]))
+    steps[b], _, _ = optimise(p, padded, table, kernel, gamma[b], tol[b], max_steps)
+    v = 0
+    for at in range(index.shape[1]):
+        if low[b, at] < high[b, at]:
+            beta[b, at], residual[b, at] = p.beta[v], p.residual[v]
+            v += 1
+
+
+def smo(
+    table: Tensor, own: Tensor, index: Tensor, low: Tensor, high: Tensor, beta: Tensor, residual: Tensor,
+    gamma: Tensor, tol: Tensor, kernel: Kernel, max_steps: int, steps: Tensor,
+) -> None:  # fmt: skip
+    space = allocate(len(index), index.shape[1], table, kernel)
+    _run(
+        len(index),
+        table,
+        own,
+        index,
+        low,
+        high,
+        beta,
+        residual,
+        gamma,
+        tol,
+        *kernel,
+        max_steps,
+        steps,
+        *space,
+    )
