@@ -1,0 +1,133 @@
+"""Data for benchmarks and paper reproductions, from the folder that TORCHRS_DATA names."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.datasets import make_classification
+
+
+class Missing(Exception):
+    """A data set or a program is absent, and whatever needs it is skipped."""
+
+
+class Data(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+    def standardised(self) -> "Data":
+        mean, deviation = self.X.mean(0), self.X.std(0)
+        X, X_test = (np.ascontiguousarray((part - mean) / deviation, np.float32) for part in (self.X, self.X_test))
+        return self._replace(X=X, X_test=X_test)
+
+
+def path(name: str) -> Path:
+    found = Path(os.environ.get("TORCHRS_DATA", "TORCHRS_DATA"), name)
+    if not found.exists():
+        raise Missing(f"{name} is not under TORCHRS_DATA")
+    return found
+
+
+def raster(*names: str) -> np.ndarray:
+    """(bands, rows, cols) of some files."""
+    import rasterio
+
+    bands = []
+    for name in names:
+        with warnings.catch_warnings(action="ignore"), rasterio.open(path(name)) as source:
+            bands.append(source.read())
+    return np.concatenate(bands)
+
+
+def pixels(image: np.ndarray) -> np.ndarray:
+    return image.reshape(len(image), -1).T
+
+
+def six_band_scene(rows: int, cols: int) -> tuple[np.ndarray, np.ndarray, str]:
+    """A (6, rows, cols) uint16 scene in which no pixel repeats, its (rows, cols) classes, and its name.
+
+    It is part of the North Carolina Landsat scene, mirrored and with noise added. Without that, it is a
+    synthetic one on which an SVM keeps about as many support vectors.
+    """
+    random = np.random.default_rng(0)
+    try:
+        names = [f"landsat7_nc/lsat7_2000_{band}0.tif" for band in (1, 2, 3, 4, 5, 7)]
+        stack, name = raster(*names, "landsat7_nc/strata.tif")[:, 70:380, 70:410], "6-band scene"
+    except (Missing, ImportError):
+        classes = random.choice([1, 3, 4, 5, 6], (310, 340))
+        hidden = 0.6 * random.normal(size=(7, 6))[classes] + random.normal(size=(310, 340, 6))
+        mixing = random.normal(size=(6, 6)) * 0.6 ** np.arange(6)[:, None]
+        bands = (128 + 10 * hidden @ mixing).clip(0, 255).transpose(2, 0, 1)
+        stack, name = np.concatenate([bands, classes[None]]), "synthetic 6-band scene"
+    growth = [(0, 0), (0, max(0, rows - 310)), (0, max(0, cols - 340))]
+    stack = np.pad(stack.astype(np.uint16), growth, "symmetric")[:, :rows, :cols]
+    return stack[:6] * 40 + random.integers(0, 40, (6, rows, cols), np.uint16), stack[6], name
+
+
+def six_band(test_pixels: int) -> tuple[Data, str]:
+    """1,000 standardised training pixels of each of five classes, and pixels of the scene to classify."""
+    image, classes, name = six_band_scene(max(620, -(-test_pixels // 680)), 680)
+    X, y, random = pixels(image), classes.ravel().astype(int), np.random.default_rng(1)
+    # Training pixels come from one copy of the mirrored scene.
+    first_copy = np.zeros(classes.shape, bool)
+    first_copy[:310, :340] = True
+    choices = [np.flatnonzero((y == code) & first_copy.ravel()) for code in (1, 3, 4, 5, 6)]
+    train = np.concatenate([random.choice(rows, 1000, replace=len(rows) < 1000) for rows in choices])
+    test = np.linspace(0, len(X) - 1, test_pixels).astype(int)
+    return Data(X[train], y[train], X[test], y[test]).standardised(), name
+
+
+def satimage(scaled: bool = True) -> Data:
+    """The official split, optionally scaled to [-1, 1]."""
+    train, test = (np.loadtxt(path(f"tabular/satimage/sat.{part}"), np.float32) for part in ("trn", "tst"))
+    X, X_test = train[:, :-1], test[:, :-1]
+    if scaled:
+        X, X_test = (2 * (part - X.min(0)) / np.ptp(X, axis=0) - 1 for part in (X, X_test))
+    return Data(X.copy(), train[:, -1].astype(int), X_test.copy(), test[:, -1].astype(int))
+
+
+def split_scene(image: np.ndarray, train: np.ndarray, test: np.ndarray) -> Data:
+    """The pixels of an image where label rasters are not 0."""
+    X, y, y_test = pixels(image), train.ravel().astype(int), test.ravel().astype(int)
+    return Data(X[y > 0], y[y > 0], X[y_test > 0], y_test[y_test > 0])
+
+
+def indian_pines(split: int = 0) -> Data:
+    """One of the fixed splits, of 50 pixels a class."""
+    labels = raster(f"indian_pines/train_{split}.tif", f"indian_pines/test_{split}.tif")
+    return split_scene(raster("indian_pines/indian_pines.tif"), *labels)
+
+
+def indian_pines_random(samples: int) -> Data:
+    """Random labelled pixels against the rest."""
+    labels = raster("indian_pines/indian_pines_labels.tif").ravel()
+    train = np.zeros_like(labels)
+    chosen = np.random.default_rng(0).choice(np.flatnonzero(labels), samples, replace=False)
+    train[chosen] = labels[chosen]
+    return split_scene(raster("indian_pines/indian_pines.tif"), train, labels - train)
+
+
+def dubai(tile: str) -> Data:
+    """The colours of tile "a" or "b", in its fixed split."""
+    return split_scene(raster(f"dubai/{tile}.jpg"), *raster(f"dubai/{tile}_train.tif", f"dubai/{tile}_test.tif"))
+
+
+def amazon() -> Data:
+    """Landsat 5 over the Amazon: the labelled pixels, and every pixel of the scene."""
+    image = raster(*(f"landsat5_amazon/LT52240631988227CUB02_B{band}.TIF" for band in range(1, 8)))
+    labels = raster("landsat5_amazon/training_labels.tif")
+    return split_scene(image, labels, labels)._replace(X_test=pixels(image), y_test=labels.ravel())
+
+
+def synthetic(samples: int, features: int, classes: int, test_samples: int = 3000) -> Data:
+    """Two overlapping clusters a class, with 5% of labels flipped."""
+    informative = min(features, 12)
+    X, y = make_classification(
+        samples + test_samples, features, n_informative=informative, n_redundant=(features - informative) // 2,
+        n_classes=classes, flip_y=0.05, random_state=1,
+    )  # fmt: skip
+    return Data(X[:samples], y[:samples], X[samples:], y[samples:]).standardised()

@@ -1,0 +1,8 @@
+"""Support vector machines on one batched dual solver."""
+
+from torchrs.svm.batch import solve_batch
+from torchrs.svm.dual import Solution
+from torchrs.svm.svc import SVC
+from torchrs.svm.tuning import TunedSVC
+
+__all__ = ["SVC", "Solution", "TunedSVC", "solve_batch"]

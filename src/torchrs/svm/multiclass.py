@@ -1,0 +1,107 @@
+"""Many classes from binary machines: which problems to solve, and how their decisions pick a winner."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torchrs.core.memory import table_budget
+
+SCHEMES = ("ovo", "ovr", "dag")
+# Working memory of the solver for one variable of one problem.
+_VARIABLE_BYTES = 200
+
+
+def class_pairs(classes: int, device: torch.device) -> Tensor:
+    """(2, pairs) in LIBSVM's order: 0 against 1, 0 against 2, and so on."""
+    return torch.triu_indices(classes, classes, 1, device=device)
+
+
+def one_vs_rest(scheme: str, classes: int) -> bool:
+    """Whether there is a machine a class. With two classes every scheme is the same single pair."""
+    return scheme == "ovr" and classes > 2
+
+
+class Machines:
+    """The binary problems over (samples,) labels: one a pair of classes, or one a class against the rest."""
+
+    def __init__(self, labels: Tensor, classes: int, scheme: str) -> None:
+        self.labels, self.classes, self.scheme = labels, classes, scheme
+        self.order = labels.argsort(stable=True)
+        self._counts = labels.bincount(minlength=classes)
+        self._starts = self._counts.cumsum(0) - self._counts
+        self.against_rest = one_vs_rest(scheme, classes)
+        if self.against_rest:
+            self.first = torch.arange(classes, device=labels.device)
+            self.sizes = torch.full_like(self.first, len(labels))
+        else:
+            self.first, self.second = class_pairs(classes, labels.device)
+            self.sizes = self._counts[self.first] + self._counts[self.second]
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def batches(self, copies: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        """Cut `copies` of every machine into batches that fit in memory, as (copy, machine) numbers.
+
+        Large problems come first, so that threads finish together and a batch needs little padding.
+        """
+        sizes, numbers = self.sizes.repeat(copies).sort(descending=True, stable=True)
+        start = 0
+        while start < len(sizes):
+            stop = start + max(1, table_budget(sizes.device) // (_VARIABLE_BYTES * int(sizes[start])))
+            yield numbers[start:stop] // len(self), numbers[start:stop] % len(self)
+            start = stop
+
+    def members(self, machines: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The samples of some machines, their signs, and which of them are not padding; (machines, variables)."""
+        sizes, first = self.sizes[machines, None], self.first[machines, None]
+        position = torch.arange(int(sizes.max()), device=sizes.device)
+        real = position < sizes
+        if self.against_rest or self.classes == 2:
+            index = position.repeat(len(machines), 1)
+        else:
+            beyond = position - self._counts[first]
+            second = self._starts[self.second[machines, None]] + beyond
+            index = self.order[torch.where(beyond < 0, self._starts[first] + position, second) * real]
+        return index, (self.labels[index] == first).double() * 2 - 1, real
+
+
+def tally(for_first: Tensor, for_second: Tensor, classes: int) -> Tensor:
+    """Add up (pairs, samples) amounts for the first and the second class of each pair: (classes, samples)."""
+    first, second = class_pairs(classes, for_first.device)
+    totals = for_first.new_zeros(classes, for_first.shape[1])
+    return totals.index_add_(0, first, for_first).index_add_(0, second, for_second)
+
+
+def votes(decisions: Tensor, classes: int) -> Tensor:
+    """(classes, samples) pairs won. As in LIBSVM, a decision of exactly 0 goes to the second class."""
+    won = (decisions > 0).float()
+    return tally(won, 1 - won, classes)
+
+
+def winners(decisions: Tensor, classes: int, scheme: str) -> Tensor:
+    """The class of each sample, from (machines, samples) decisions. Ties go to the lowest class."""
+    if scheme == "dag":
+        return _walk_dag(decisions, classes)
+    return (decisions if one_vs_rest(scheme, classes) else votes(decisions, classes)).max(0).indices
+
+
+def _pair_number(first: Tensor, second: Tensor, classes: int) -> Tensor:
+    return first * (2 * classes - first - 3) // 2 + second - 1
+
+
+def _walk_dag(decisions: Tensor, classes: int) -> Tensor:
+    """DAGSVM: the first class left meets the last, and the loser is dropped."""
+    first = torch.zeros_like(decisions[:1], dtype=torch.int64)
+    for distance in range(classes - 1, 0, -1):
+        first += decisions.gather(0, _pair_number(first, first + distance, classes)) <= 0
+    return first[0]
+
+
+def margins(decisions: Tensor, winners: Tensor, classes: int) -> Tensor:
+    """The smallest decision value of each winner against another class, from (pairs, samples)."""
+    rival = torch.arange(classes - 1, device=winners.device)[:, None]
+    rival = rival + (rival >= winners)
+    values = decisions.gather(0, _pair_number(rival.minimum(winners), rival.maximum(winners), classes))
+    return values.where(winners < rival, -values).amin(0)

@@ -1,0 +1,70 @@
+"""The outer loop for problems too large for one SMO launch.
+
+Each round takes the variables that violate the KKT conditions most, solves for them with the others held
+still, and brings every residual up to date with one fused kernel sum.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchrs.core.progress import job
+from torchrs.svm.rows import Duals, Rows
+
+# A round ends when its own gap falls to this share of the whole problem's.
+_ROUND_GAP = 0.1
+
+
+def _movable(duals: Duals) -> tuple[Tensor, Tensor]:
+    """Residuals of the variables that can rise, and negated ones of those that can fall; elsewhere -inf."""
+    rising = duals.residual.where(duals.beta < duals.high, -math.inf)
+    return rising, (-duals.residual).where(duals.beta > duals.low, -math.inf)
+
+
+def gap_ends(duals: Duals) -> tuple[Tensor, Tensor]:
+    """The largest residual that can rise and the smallest that can fall."""
+    rising, falling = _movable(duals)
+    return rising.amax(1), -falling.amax(1)
+
+
+def _choose(rising: Tensor, falling: Tensor, kept: Tensor, size: int) -> Tensor:
+    """Fill the working set, beyond the `kept` variables, with the worst violators from both ends."""
+    chosen, share = kept, (size - kept.shape[1]) // 2
+    for scores in (rising, falling):
+        # Variables that cannot move must still rank above those already chosen.
+        open_scores = scores.clamp(min=-1e300).scatter_(1, chosen, -math.inf)
+        chosen = torch.cat([open_scores.topk(share, sorted=False).indices, chosen], 1)
+    return chosen
+
+
+def solve_by_working_sets(rows: Rows, duals: Duals, tol: float, max_steps: int) -> Tensor:
+    """Improve the duals in place until each gap is below `tol`. Returns the steps of each."""
+    steps = torch.zeros_like(duals.gamma, dtype=torch.int64)
+    live = torch.arange(len(steps), device=steps.device)
+    part, kept = duals.select(live), duals.members[:, :0]
+    with job("Solving", math.log(2 / tol)) as report:
+        while True:
+            rising, falling = _movable(part)
+            gap = rising.amax(1) + falling.amax(1)
+            unfinished = (gap >= tol) & (steps[live] < max_steps)
+            if not unfinished.all():
+                duals.update(live, part)
+                live, kept, rising, falling, gap = (t[unfinished] for t in (live, kept, rising, falling, gap))
+                if not len(live):
+                    return steps
+                part = duals.select(live)
+            report(max(0.0, math.log(2 / float(gap.max()))))
+
+            chosen = _choose(rising, falling, kept, rows.working_set)
+            small = part.gather(chosen)
+            before = small.beta.clone()
+            left = max_steps - int(steps[live].max())
+            steps[live] += rows.solve(small, chosen, (gap * _ROUND_GAP).clamp(min=tol / 2), left)
+            part.beta.scatter_(1, chosen, small.beta)
+            part.residual.sub_(rows.sums(part, chosen, small.beta - before))
+
+            # Keeping the free variables stops the rounds from undoing each other's work.
+            free = (small.low < small.beta) & (small.beta < small.high)
+            order = free.argsort(dim=1, descending=True, stable=True)
+            kept = chosen.gather(1, order[:, : min(int(free.sum(1).max()), rows.working_set // 2)])
