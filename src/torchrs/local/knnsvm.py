@@ -1,0 +1,114 @@
+"""Local SVMs: the mechanism that the other local methods vary."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import centred
+from torchrs.core.device import Device
+from torchrs.core.errors import check_positive
+from torchrs.core.estimator import Prediction, favour_winners
+from torchrs.local.base import NeighbourClassifier, Neighbourhoods
+from torchrs.local.tournament import vote
+from torchrs.ops.duel import duel
+from torchrs.svm.dual import MAX_STEPS, warn_unconverged
+from torchrs.svm.kernels import choose_precision, resolve_gamma
+
+# Weights of the probability model; see `_probabilities`.
+_DEFEAT_WEIGHT = 2.5
+_COUNT_WEIGHT = 0.5
+
+
+class KNNSVM(NeighbourClassifier):
+    """Each pixel is classified by an RBF SVM trained on its k nearest samples, unless they all agree.
+
+    Args:
+        n_neighbors: k, up to 1,024.
+        C, tol: as in `sklearn.svm.SVC`.
+        gamma: a number; "scale" or "auto", from the whole training set; or "adaptive", for 1 / the median
+            squared distance from each pixel to its neighbours.
+        gamma_factor: multiplies gamma.
+        search: "builtin", "faiss", or "auto" for the faster.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    """
+
+    ROUTES: ClassVar[tuple[str, ...]] = ("unanimous", "local SVM")
+    _tournament = staticmethod(vote)
+
+    def __init__(
+        self,
+        n_neighbors: int = 32,
+        C: float = 1.0,
+        gamma: float | str = "scale",
+        *,
+        gamma_factor: float = 1.0,
+        tol: float = 1e-3,
+        search: str = "auto",
+        device: Device = "auto",
+    ) -> None:
+        self.n_neighbors, self.C, self.gamma, self.gamma_factor = n_neighbors, C, gamma, gamma_factor
+        self.tol, self.search, self.device = tol, search, device
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        for name in ("C", "gamma_factor", "tol"):
+            check_positive(name, getattr(self, name))
+        check_positive("gamma", self.gamma, ("scale", "auto", "adaptive"))
+        super()._fit(features, labels)
+        self.gamma_ = resolve_gamma("scale" if self.gamma == "adaptive" else self.gamma, features)
+
+    def _gammas(self, distances: Tensor) -> Tensor:
+        if self.gamma != "adaptive":
+            return distances.new_full((len(distances),), self.gamma_ * self.gamma_factor, dtype=torch.float64)
+        # Where most neighbours repeat the pixel the median is 0, and the farthest sets the scale instead.
+        median = distances.median(1).values
+        scale = median.where(median > 0, distances.amax(1)).clamp(min=1e-12 / self.gamma_)
+        return (self.gamma_factor / scale).clamp(max=1e30)
+
+    def _train_locally(self, near: Neighbourhoods, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """The winners and defeats of the tournament, for neighbourhoods that are all mixed."""
+        device, dtype = counts.device, choose_precision(self.C, near.rows.shape[1], self.tol)
+        queries, gammas = centred(near.features, self.centre_, dtype), self._gammas(near.distances).to(dtype)
+        table, labels = self._table(device, dtype), self._labels(device)
+
+        def play(matches: Tensor) -> Tensor:
+            decisions, converged = duel(queries, table, labels, near.rows, gammas, matches, self.C, self.tol, MAX_STEPS)
+            warn_unconverged(converged)
+            return decisions
+
+        return self._tournament(play, counts)
+
+    def _triage(self, near: Neighbourhoods, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pixel's route, and its winner unless that route is 1, the local SVM."""
+        most, winners = counts.max(1)
+        return (most < near.rows.shape[1]).long(), winners
+
+    def _decide(self, near: Neighbourhoods, probabilities: bool) -> Prediction:
+        counts = self._count(near)
+        routes, winners = self._triage(near, counts)
+        hard = (routes == 1).nonzero()[:, 0]
+        winners[hard], defeats = self._train_locally(near.select(hard), counts[hard])
+        return Prediction(winners, _probabilities(counts, winners, hard, defeats) if probabilities else None, routes)
+
+    def route_shares(self, X: Any) -> dict[str, float]:
+        """The share of the samples that get their label by each route."""
+        routes = self.classify(X).routes
+        assert routes is not None
+        return dict(
+            zip(
+                self.ROUTES,
+                (routes.bincount(minlength=len(self.ROUTES)).double() / len(routes)).tolist(),
+                strict=True,
+            )
+        )
+
+
+def _probabilities(counts: Tensor, winners: Tensor, hard: Tensor, defeats: Tensor) -> Tensor:
+    """p(class) is proportional to (count + 1 / (4 classes)) ** 0.5 exp(-2.5 worst defeat).
+
+    A loser that met no local SVM is taken to lie on the margin: a defeat by 1.
+    """
+    worst = torch.ones_like(counts).scatter_(1, winners[:, None], 0)
+    worst[hard] = defeats.where(counts[hard] > 0, 1)
+    logits = _COUNT_WEIGHT * (counts + 0.25 / counts.shape[1]).log() - _DEFEAT_WEIGHT * worst
+    return favour_winners(logits.softmax(1), winners)

@@ -1,0 +1,117 @@
+"""Choosing k, C and gamma of a neighbour method by cross-validation."""
+
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from torchrs.core.arrays import to_features, to_numpy, to_tensor
+from torchrs.core.device import resolve_device
+from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
+from torchrs.core.memory import chunks
+from torchrs.core.progress import job
+from torchrs.local.base import NeighbourClassifier, Neighbourhoods
+from torchrs.local.dlsvm import DLSVM
+from torchrs.local.knnsvm import KNNSVM
+from torchrs.local.search import make_index
+from torchrs.svm import TunedSVC
+
+_KNN_GRID = {"n_neighbors": (1, 3, 5, 9, 15, 25, 41)}
+_LOCAL_GRID = {"n_neighbors": (32, 64, 128), "C": (1.0, 4.0, 16.0), "gamma_factor": (0.25, 0.5, 1.0, 2.0)}
+# Held-out samples that score each candidate, and training samples that tune a global SVM.
+_MOST_TESTS = 5000
+_MOST_GLOBAL = 10_000
+
+
+def tune(
+    estimator: NeighbourClassifier,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    cv: Any = 10,
+    fixed: Collection[str] = (),
+) -> dict[str, Any]:
+    """The parameters that cross-validate best, for `estimator.set_params`. Those named in `fixed` are left alone.
+
+    Neighbours are searched once, for the largest k. Unless gamma is fixed it becomes "adaptive", and its factor
+    is searched. Samples of one of the `groups` are always in the same fold; without groups, samples are dealt
+    into the folds in turn.
+    """
+    is_local, chosen = isinstance(estimator, KNNSVM), {}
+    grid: dict[str, Any] = {k: v for k, v in (_LOCAL_GRID if is_local else _KNN_GRID).items() if k not in fixed}
+    if "gamma" in fixed:
+        grid.pop("gamma_factor", None)
+    elif is_local:
+        chosen["gamma"] = "adaptive"
+    if isinstance(estimator, DLSVM):
+        chosen |= _tune_global(estimator, X, y, groups, cv, fixed)
+        # The pixels that it passes on are classified as by KNNSVM.
+        estimator = KNNSVM(**{name: getattr(estimator, name) for name in KNNSVM().get_params()})
+    if not grid:
+        return chosen
+
+    trial = clone(estimator).set_params(**{name: chosen[name] for name in chosen.keys() & {"gamma"}}).fit(X, y)
+    if groups is None and isinstance(cv, int):
+        groups = np.arange(len(trial.labels_))
+    splits = resolve_splits(cv, trial.labels_, to_numpy(groups))
+    scores = np.zeros([len(values) for values in grid.values()])
+    if splits:
+        near, truth = _held_out(
+            trial, splits, max(grid.get("n_neighbors", [trial.n_neighbors])), resolve_device(trial.device, X)
+        )
+        with job("Cross-validating", scores.size) as report:
+            for number, values in enumerate(itertools.product(*grid.values())):
+                trial.set_params(**dict(zip(grid, values, strict=True)))
+                scores.flat[number] = _accuracy(trial, near, truth)
+                report(number + 1)
+    return chosen | {name: grid[name][at] for name, at in zip(grid, best_on_grid(scores), strict=True)}
+
+
+def _held_out(
+    model: NeighbourClassifier, splits: list[Split], k: int, device: torch.device
+) -> tuple[Neighbourhoods, Tensor]:
+    """Test samples of all the splits with their neighbours in their own training sets, nearest first."""
+    table, found, tests = model._table(device, torch.float32), [], []
+    k = min(k, *(len(train) for train, _ in splits))
+    for train, test in splits:
+        tests.append(test[thin(model.labels_[test], _MOST_TESTS // len(splits) + 1)])
+        distances, rows = make_index(table[train], model.search).search(table[tests[-1]], k)
+        found.append((distances, to_tensor(train, device, torch.int32)[rows]))
+    tested = np.concatenate(tests)
+    near = Neighbourhoods(to_features(model.samples_[tested], device), *map(torch.cat, zip(*found, strict=True)))
+    return near.nearest(k), model._labels(device)[tested]
+
+
+def _accuracy(model: NeighbourClassifier, near: Neighbourhoods, truth: Tensor) -> float:
+    near = near._replace(distances=near.distances[:, : model._k], rows=near.rows[:, : model._k].contiguous())
+    parts = chunks(len(truth), model._row_bytes(), truth.device)
+    return float(
+        (torch.cat([model._decide(near.select(part), False).winners for part in parts]) == truth).double().mean()
+    )
+
+
+def _tune_global(estimator: DLSVM, X: Any, y: Any, groups: Any, cv: Any, fixed: Collection[str]) -> dict[str, Any]:
+    """The global SVM follows a local C or gamma that is fixed. Otherwise it gets its own."""
+    given = {}
+    for name in ("C", "gamma"):
+        source = next((key for key in (f"global_{name}", name) if key in fixed), None)
+        if source and getattr(estimator, source) != "adaptive":
+            given[name] = getattr(estimator, source)
+    if len(given) == 2:
+        return {}
+    y = np.asarray(to_numpy(y))
+    rows = thin(y, _MOST_GLOBAL if isinstance(cv, int) else len(y))
+    search = TunedSVC(
+        given.get("C"), given.get("gamma"), min(cv, 5) if isinstance(cv, int) else cv, device=estimator.device
+    )
+    search.fit(
+        np.asarray(to_numpy(X))[rows],
+        y[rows],
+        groups=None if groups is None else np.asarray(to_numpy(groups))[rows],
+    )
+    return {f"global_{name}": value for name, value in search.best_params_.items() if name not in given}

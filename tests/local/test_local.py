@@ -1,0 +1,191 @@
+from importlib.util import find_spec
+
+import datasets
+import numpy as np
+import pytest
+import sklearn.svm
+import torch
+from scipy.spatial.distance import cdist
+from scipy.stats import beta
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import blobs, check_classifier
+
+from torchrs.core.errors import TorchrsError
+from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM, tune
+from torchrs.local.tournament import vote
+from torchrs.svm import SVC
+
+ESTIMATORS = [KNN(), KNNSVM(), BKNNSVM(), DLSVM(), DAGLSVM(gamma="adaptive")]
+
+
+@parametrize_with_checks(ESTIMATORS)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_classifier_contract(estimator, device):
+    check_classifier(estimator, device, SVC)
+
+
+def neighbourhoods(X, queries, k):
+    distances = cdist(queries, X, "sqeuclidean")
+    rows = distances.argsort(kind="stable")[:, :k]
+    return zip(queries, rows, np.take_along_axis(distances, rows, 1), strict=True)
+
+
+def one_svc(X, y, query, C, gamma):
+    return y[0] if len(set(y)) == 1 else sklearn.svm.SVC(C=C, gamma=gamma).fit(X, y).predict([query])[0]
+
+
+def svc_loop(X, y, queries, k, C, gamma):
+    return np.array([
+        one_svc(X[rows], y[rows], query, C, 2 / distances[(k - 1) // 2] if gamma == "adaptive" else gamma)
+        for query, rows, distances in neighbourhoods(X, queries, k)
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize(("k", "C", "gamma"), [(7, 0.1, 1.0), (32, 10, 0.25), (70, 4, "adaptive"), (20, 1e5, 1.0)])
+def test_knnsvm_matches_an_svc_a_pixel(device, k, C, gamma):
+    X, y, queries = blobs(400, classes=5)
+    model = KNNSVM(k, C, gamma, gamma_factor=2 if gamma == "adaptive" else 1, device=device).fit(X, y)
+    assert np.mean(model.predict(queries) == svc_loop(X, y, queries, k, C, gamma)) >= 0.9975
+
+
+def test_triton_kernels_through_the_estimator(interpreter):
+    X, y, queries = blobs(60, 10, spread=2)
+    np.testing.assert_array_equal(
+        KNNSVM(12, 3, 0.02).fit(X, y).predict(queries[:12]), svc_loop(X, y, queries[:12], 12, 3, 0.02)
+    )
+
+
+def test_identical_pixels_in_two_classes_tie_as_in_libsvm(body):
+    X, y = np.full((4, 2), 60000, np.uint16), np.array([3, 7, 3, 7])
+    for gamma in (1.0, "adaptive"):
+        assert KNNSVM(gamma=gamma, device=body).fit(X, y).predict(X[:1]) == one_svc(X, y, X[0], 1, 1.0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_stopping_the_vote_early_keeps_its_result(seed):
+    random = np.random.default_rng(seed)
+    counts = random.integers(0, 3, (300, 6)) + np.eye(6)[random.integers(0, 6, 300)]
+    decisions, played = random.integers(-2, 3, (300, 6, 6)).astype(float), []
+
+    def play(matches):
+        played.extend(map(tuple, matches.tolist()))
+        return torch.tensor(decisions[*matches.numpy().T])
+
+    meets = np.triu(counts[:, :, None] * counts[:, None] > 0, 1)
+    wins = (meets & (decisions > 0)).sum(2) + (meets & (decisions <= 0)).sum(1) + (counts > 0)
+    np.testing.assert_array_equal(vote(play, torch.tensor(counts).float())[0], wins.argmax(1))
+    assert len(set(played)) == len(played) < meets.sum()
+
+
+def test_daglsvm_pits_the_most_frequent_against_the_least(device):
+    X, y, queries = blobs(200, classes=5)
+    expected = []
+    for query, rows, _ in neighbourhoods(X, queries, 24):
+        left = sorted(set(y[rows]), key=lambda c: (-np.sum(y[rows] == c), c))
+        while len(left) > 1:
+            pair = rows[np.isin(y[rows], [left[0], left[-1]])]
+            left.pop(-1 if one_svc(X[pair], y[pair], query, 10, 0.5) == left[0] else 0)
+        expected += left
+    np.testing.assert_array_equal(DAGLSVM(24, 10, 0.5, device=device).fit(X, y).predict(queries), expected)
+
+
+def test_bknnsvm_routes_by_the_beta_posterior(device):
+    X, y, queries = blobs(300, spread=0.7)
+    expected, routes = KNNSVM(16, device=device).fit(X, y).predict(queries), []
+    for at, (_, rows, _) in enumerate(neighbourhoods(X, queries, 16)):
+        counts = np.bincount(y[rows], minlength=3)
+        b, a = np.sort(counts)[-2:]
+        routes.append("unanimous" if b == 0 else "local SVM" if beta.cdf(0.5, a + 1, b + 1) > 0.1 else "confident")
+        if routes[-1] == "confident":
+            expected[at] = max(range(3), key=lambda c: (np.sum(y[rows[:3]] == c), counts[c]))
+    model = BKNNSVM(16, uncertainty=0.1, device=device).fit(X, y)
+    np.testing.assert_array_equal(model.predict(queries), expected)
+    assert model.route_shares(queries) == pytest.approx({route: routes.count(route) / 300 for route in set(routes)})
+
+
+def test_dlsvm_runs_from_the_global_svm_to_knnsvm(device):
+    X, y, queries = blobs(300, classes=2, spread=2)
+    reference = sklearn.svm.SVC(C=5, gamma=0.3).fit(X, y)
+    local = KNNSVM(16, 5, 0.3, device=device).fit(X, y).predict(queries)
+    for margin in (0, 0.6, 1e9):
+        model, close = (
+            DLSVM(16, 5, 0.3, margin=margin, device=device).fit(X, y),
+            abs(reference.decision_function(queries)) < margin,
+        )
+        np.testing.assert_array_equal(model.predict(queries), np.where(close, local, reference.predict(queries)))
+        assert model.route_shares(queries)["global SVM"] == pytest.approx(1 - close.mean(), abs=0.004)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("search", ["builtin", "faiss"])
+def test_knn_matches_scikit_learn_on_uncentred_values(device, weights, search):
+    if search == "faiss" and not (
+        find_spec("faiss") and (device == "cpu" or hasattr(__import__("faiss"), "StandardGpuResources"))
+    ):
+        pytest.skip("needs FAISS for this device")
+    X, y, queries = blobs(300)
+    X, queries = X.astype(float) + 60000, queries.astype(float) + 60000
+    ours, theirs = (
+        KNN(6, weights=weights, search=search, device=device),
+        KNeighborsClassifier(6, weights=weights),
+    )
+    np.testing.assert_array_equal(ours.fit(X, y).predict(queries), theirs.fit(X, y).predict(queries))
+    np.testing.assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries), atol=1e-3)
+    np.testing.assert_array_equal(ours.kneighbors(queries)[1], theirs.kneighbors(queries)[1])
+
+
+def test_asking_for_an_absent_faiss_names_the_remedy(monkeypatch):
+    monkeypatch.setattr("torchrs.local.search.find_spec", lambda name: None)
+    X, y, queries = blobs()
+    with pytest.raises(TorchrsError, match="needs faiss"):
+        KNN(search="faiss").fit(X, y).predict(queries)
+
+
+def test_the_largest_k_and_one_beyond(device):
+    X, y, queries = blobs(1100)
+    np.testing.assert_array_equal(
+        KNNSVM(1024, 1, 0.25, device=device).fit(X, y).predict(queries[:6]),
+        svc_loop(X, y, queries[:6], 1024, 1, 0.25),
+    )
+    with pytest.raises(TorchrsError, match="1,024"):
+        KNNSVM(1025).fit(X, y)
+
+
+def test_a_million_training_samples(device):
+    random = np.random.default_rng(0)
+    X = random.random((1_000_200, 2), np.float32)
+    y = X[:, 0] > X[:, 1]
+    assert KNNSVM(C=10, gamma="adaptive", device=device).fit(X[200:], y[200:]).score(X[:200], y[:200]) > 0.99
+
+
+def test_tune_picks_what_grid_search_picks(device):
+    X, y, _ = blobs(300)
+    cv = KFold(3)
+    theirs = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 3, 5, 9, 15, 25, 41]}, cv=cv).fit(X, y)
+    assert tune(KNN(device=device), X, y, cv=cv) == theirs.best_params_
+
+
+def test_tune_leaves_fixed_parameters_alone(device):
+    X, y, _ = blobs(90)
+    assert tune(KNNSVM(device=device), X, y, fixed={"gamma", "C"}).keys() == {"n_neighbors"}
+    assert tune(DLSVM(device=device), X, y, fixed={"C"}).keys() == {
+        "n_neighbors",
+        "gamma",
+        "gamma_factor",
+        "global_gamma",
+    }
+
+
+def test_satimage(data, device):
+    X, y, queries, truth = datasets.satimage()
+    model = KNNSVM(32, 16, 1, device=device).fit(X, y)
+    assert model.score(queries, truth) >= 0.917
+    assert log_loss(truth, model.predict_proba(queries)) < 0.25
+    assert model.set_params(**tune(model, X, y)).fit(X, y).score(queries, truth) >= 0.92
