@@ -1,0 +1,1 @@
+"""Benchmark suites. Each module with a `cases(device)` generator is one."""
