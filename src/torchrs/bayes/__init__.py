@@ -1,0 +1,1 @@
+"""Gaussian, mixture and Bayesian-network classifiers."""
