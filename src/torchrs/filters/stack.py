@@ -1,0 +1,69 @@
+"""The stacked vector: a pixel's spectrum followed by its spatial features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from torchrs.core.device import Device, resolve_device
+from torchrs.core.errors import TorchrsError
+from torchrs.filters.base import Chip, FeatureStep, spectra
+
+
+class FeatureStack(FeatureStep):
+    """Several feature steps as one. With no steps it is the identity.
+
+    The spectral steps run first, in order. Every spatial step then works on their result, and the output is that
+    result followed by each spatial step's features. The fitted copies of the steps are `spectral_` and `spatial_`.
+    """
+
+    SPATIAL = False
+
+    def __init__(self, steps: Sequence[FeatureStep] = (), *, device: Device = "auto") -> None:
+        self.steps, self.device = steps, device
+
+    @property
+    def halo(self) -> int:
+        return max((step.halo for step in self._checked_steps()), default=0)
+
+    def _checked_steps(self) -> Sequence[FeatureStep]:
+        if not isinstance(self.steps, list | tuple) or not all(
+            isinstance(step, FeatureStep) and not isinstance(step, FeatureStack) for step in self.steps
+        ):
+            raise TorchrsError(f"steps must be a list of steps such as PCA() or MatchedFilters(), not {self.steps!r}.")
+        return self.steps
+
+    def _fit(self, chips: list[Chip], y: np.ndarray | None, groups: np.ndarray | None) -> None:
+        steps = [clone(step).set_params(device=str(chips[0].image.device)) for step in self._checked_steps()]
+        self.spectral_: list[FeatureStep] = [step for step in steps if not step.SPATIAL]
+        self.spatial_: list[FeatureStep] = [step for step in steps if step.SPATIAL]
+        for step in self.spectral_:
+            chips = _through(step.fit_chips(chips, y, groups), chips)
+        for step in self.spatial_:
+            step.fit_chips(chips, y, groups)
+
+    def apply(self, image: Tensor, valid: Tensor) -> Tensor:
+        for step in self.spectral_:
+            image = step.apply(image, valid)
+        return torch.cat([image, *(step.apply(image, valid) for step in self.spatial_)]) if self.spatial_ else image
+
+    def at(self, chips: Sequence[Chip]) -> Tensor:
+        device = resolve_device(self.device, chips[0].image)
+        chips = [chip.to(device) for chip in chips]
+        for step in self.spectral_:
+            chips = _through(step, chips)
+        return torch.cat(
+            [spectra(chips), *(step.set_params(device=str(device)).at(chips) for step in self.spatial_)], 1
+        )
+
+    def feature_names(self, input_names: Sequence[str]) -> list[str]:
+        names = list(input_names)
+        for step in self.spectral_:
+            names = step.feature_names(names)
+        return names + [name for step in self.spatial_ for name in step.feature_names(names)]
+
+
+def _through(step: FeatureStep, chips: Sequence[Chip]) -> list[Chip]:
+    return [chip._replace(image=step.apply(chip.image, chip.valid)) for chip in chips]
