@@ -1,0 +1,43 @@
+"""The base of feature steps that look through several windows at a few channels of an image."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from torchrs.core.errors import TorchrsError, check_number
+from torchrs.filters.base import Chip, FeatureStep, leading_components
+from torchrs.ops.windows import check_window
+
+
+def listed(values: Any) -> list[Any]:
+    """A parameter that takes one value or several, as a list."""
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+
+
+class WindowedStep(FeatureStep):
+    """Its channels, `project(image, valid, projection_)`, have unit variance at the training pixels."""
+
+    # Whether the channels are principal components even when the bands are few enough to serve.
+    ROTATE: ClassVar[bool] = False
+    windows: int | Sequence[int]
+    n_components: int
+
+    def _sizes(self) -> list[int]:
+        """The checked sides of the windows."""
+        sizes = listed(self.windows)
+        if not sizes:
+            raise TorchrsError("windows is empty. Give one odd size or several, such as (5, 15).")
+        for size in sizes:
+            check_window("Each of windows", size)
+        return [int(size) for size in sizes]
+
+    def _fit(self, chips: list[Chip], y: np.ndarray | None, groups: np.ndarray | None) -> None:
+        _ = self.halo
+        check_number("n_components", self.n_components, 1, whole=True)
+        self.projection_ = leading_components(chips, self.n_components, self.ROTATE)
+
+    def _channel_names(self, input_names: Sequence[str]) -> list[str]:
+        if len(self.projection_) == len(input_names) and not self.ROTATE:
+            return list(input_names)
+        return [f"pc{number + 1}" for number in range(len(self.projection_))]
