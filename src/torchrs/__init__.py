@@ -1,0 +1,41 @@
+"""Land-cover maps and building footprints from satellite and aerial images, on PyTorch.
+
+The names here are the command line's jobs as calls. They load on first use, as do the method packages.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "TorchrsError": "core.errors",
+    "show_progress": "core.progress",
+    "open_scene": "raster.scene",
+    "sample": "workflow.sampling",
+    "train": "workflow.training",
+    "predict": "workflow.mapping",
+    "classify": "workflow.jobs",
+    "cluster": "workflow.clustering",
+    "write_features": "workflow.stacking",
+    "extract_buildings": "workflow.buildings",
+    "assess": "workflow.assessment",
+    "check": "workflow.checking",
+    "load": "workflow.model",
+    "info": "workflow.describing",
+    "demo": "workflow.indian_pines",
+}
+_PACKAGES = ("svm", "local", "bayes", "fuzzy", "filters", "pu")
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"torchrs.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"torchrs.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'torchrs' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_PACKAGES, "__version__"]

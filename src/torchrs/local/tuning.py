@@ -9,6 +9,7 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
+from torchrs import svm
 from torchrs.core.arrays import to_features, to_numpy, to_tensor
 from torchrs.core.device import resolve_device
 from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
@@ -18,13 +19,11 @@ from torchrs.local.base import NeighbourClassifier, Neighbourhoods
 from torchrs.local.dlsvm import DLSVM
 from torchrs.local.knnsvm import KNNSVM
 from torchrs.local.search import make_index
-from torchrs.svm import TunedSVC
 
 _KNN_GRID = {"n_neighbors": (1, 3, 5, 9, 15, 25, 41)}
 _LOCAL_GRID = {"n_neighbors": (32, 64, 128), "C": (1.0, 4.0, 16.0), "gamma_factor": (0.25, 0.5, 1.0, 2.0)}
-# Held-out samples that score each candidate, and training samples that tune a global SVM.
+# Held-out samples that score each candidate.
 _MOST_TESTS = 5000
-_MOST_GLOBAL = 10_000
 
 
 def tune(
@@ -49,7 +48,7 @@ def tune(
     elif is_local:
         chosen["gamma"] = "adaptive"
     if isinstance(estimator, DLSVM):
-        chosen |= _tune_global(estimator, X, y, groups, cv, fixed)
+        chosen |= _tune_global(estimator, X, y, groups, fixed)
         # The pixels that it passes on are classified as by KNNSVM.
         estimator = KNNSVM(**{name: getattr(estimator, name) for name in KNNSVM().get_params()})
     if not grid:
@@ -95,23 +94,12 @@ def _accuracy(model: NeighbourClassifier, near: Neighbourhoods, truth: Tensor) -
     )
 
 
-def _tune_global(estimator: DLSVM, X: Any, y: Any, groups: Any, cv: Any, fixed: Collection[str]) -> dict[str, Any]:
+def _tune_global(estimator: DLSVM, X: Any, y: Any, groups: Any, fixed: Collection[str]) -> dict[str, Any]:
     """The global SVM follows a local C or gamma that is fixed. Otherwise it gets its own."""
     given = {}
     for name in ("C", "gamma"):
         source = next((key for key in (f"global_{name}", name) if key in fixed), None)
         if source and getattr(estimator, source) != "adaptive":
             given[name] = getattr(estimator, source)
-    if len(given) == 2:
-        return {}
-    y = np.asarray(to_numpy(y))
-    rows = thin(y, _MOST_GLOBAL if isinstance(cv, int) else len(y))
-    search = TunedSVC(
-        given.get("C"), given.get("gamma"), min(cv, 5) if isinstance(cv, int) else cv, device=estimator.device
-    )
-    search.fit(
-        np.asarray(to_numpy(X))[rows],
-        y[rows],
-        groups=None if groups is None else np.asarray(to_numpy(groups))[rows],
-    )
-    return {f"global_{name}": value for name, value in search.best_params_.items() if name not in given}
+    chosen = svm.tune(svm.SVC(**given, device=estimator.device), X, y, groups, fixed=given)
+    return {f"global_{name}": value for name, value in chosen.items()}

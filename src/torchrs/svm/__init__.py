@@ -3,6 +3,6 @@
 from torchrs.svm.batch import solve_batch
 from torchrs.svm.dual import Solution
 from torchrs.svm.svc import SVC
-from torchrs.svm.tuning import TunedSVC
+from torchrs.svm.tuning import TunedSVC, tune
 
-__all__ = ["SVC", "Solution", "TunedSVC", "solve_batch"]
+__all__ = ["SVC", "Solution", "TunedSVC", "solve_batch", "tune"]

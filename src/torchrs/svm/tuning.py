@@ -1,5 +1,6 @@
 """An SVM that chooses C and gamma by cross-validation."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +9,17 @@ import torch
 from torchrs.core.arrays import to_numpy
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_positive
-from torchrs.core.folds import Split, best_on_grid, resolve_splits
+from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
 from torchrs.core.progress import show_progress
 from torchrs.svm import multiclass
 from torchrs.svm.kernels import resolve_gamma
-from torchrs.svm.svc import SupportVectorClassifier, Training
+from torchrs.svm.svc import SVC, SupportVectorClassifier, Training
 from torchrs.svm.validation import held_out_decisions
 
 DEFAULT_CS = (1.0, 4.0, 16.0, 64.0, 256.0)
 # Multiples of scikit-learn's "scale".
 DEFAULT_GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0, 16.0)
+_MOST_SAMPLES = 10_000
 
 
 class TunedSVC(SupportVectorClassifier):
@@ -91,6 +93,26 @@ class TunedSVC(SupportVectorClassifier):
                 correct = winners.view(len(scores), -1) == labels[splits[split][1]]
                 scores[:, gamma] += correct.double().mean(1)
         return to_numpy(scores / len(splits))
+
+
+def tune(estimator: SVC, X: Any, y: Any, groups: Any = None, *, fixed: Collection[str] = ()) -> dict[str, Any]:
+    """The C and gamma that `TunedSVC` chooses, for `estimator.set_params`. Those named in `fixed` are left alone.
+
+    The search is on at most about 10,000 samples, since it costs over a hundred fits.
+    """
+    if not (wanted := {"C", "gamma"} - set(fixed)):
+        return {}
+    options = estimator.get_params() | {"probability": False}
+    C, gamma = options.pop("C"), options.pop("gamma")
+    if "C" not in wanted:
+        check_positive("C", C)
+    y = np.asarray(to_numpy(y))
+    rows = thin(y, _MOST_SAMPLES)
+    search = TunedSVC(None if "C" in wanted else [C], None if "gamma" in wanted else [gamma], **options)
+    search.fit(
+        np.asarray(to_numpy(X))[rows], y[rows], groups=None if groups is None else np.asarray(to_numpy(groups))[rows]
+    )
+    return {name: value for name, value in search.best_params_.items() if name in wanted}
 
 
 def _values(name: str, values: Any) -> list[Any]:

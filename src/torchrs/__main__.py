@@ -1,0 +1,3 @@
+from torchrs.cli import main
+
+main()

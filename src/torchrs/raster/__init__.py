@@ -1,0 +1,1 @@
+"""Scenes, labels and maps: the only code that imports rasterio or pyogrio."""

@@ -1,0 +1,135 @@
+"""Class codes, names and colours."""
+
+import colorsys
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+
+MAX_CODE = 2**31 - 2
+# Colours that readers of a map expect, by a word in the class's name.
+_CONVENTIONS = {
+    "water|lake|river|sea": "#3b76c4",
+    "forest|woods?|woodland|trees?": "#1f6b35",
+    "urban|developed|built|buildings?|village": "#d1392f",
+    "grass|grassland|herbaceous|pasture|vegetation": "#9ccb5b",
+    "agriculture|crops?|cropland": "#e8c33f",
+    "barren|bare|soil|sand|sediment|land": "#c9b08a",
+    "shrubs?|shrubland": "#8a8f3c",
+    "roads?": "#5c5c5c",
+    "snow|ice|clouds?": "#eef3f7",
+}
+_COLUMNS = {
+    "code": ("code", "id", "value", "class_id", "classid"),
+    "name": ("name", "label", "class", "class_name"),
+    "colour": ("colour", "color"),
+}
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The classes of a map. Names and colours ("#rrggbb") are "" where unknown."""
+
+    codes: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    colours: tuple[str, ...] = ()
+    # Whether torchrs numbered the classes, because the labels were text.
+    numbered: bool = False
+
+    @classmethod
+    def of(cls, names: Mapping[int, str], colours: Mapping[int, str] | None = None, numbered: bool = False) -> "Legend":
+        codes = tuple(sorted(int(code) for code in names))
+        return cls(codes, tuple(names[c] for c in codes), tuple((colours or {}).get(c, "") for c in codes), numbered)
+
+    @property
+    def names_by_code(self) -> dict[int, str]:
+        return {code: name for code, name in zip(self.codes, self.names, strict=True) if name}
+
+    def title(self, code: int) -> str:
+        """A class as it is shown to users, such as "5 forest"."""
+        return f"{code} {self.names_by_code.get(code, '')}".rstrip()
+
+    def updated(self, other: "Legend") -> "Legend":
+        """With the classes of `other` added, and its names and colours where it has them."""
+        names = dict.fromkeys(self.codes + other.codes, "") | self.names_by_code | other.names_by_code
+        pairs = zip(self.codes + other.codes, self.colours + other.colours, strict=True)
+        return Legend.of(names, {code: colour for code, colour in pairs if colour}, self.numbered or other.numbered)
+
+    def only(self, codes: Iterable[int]) -> "Legend":
+        """The legend of exactly these classes, each with a colour of its own."""
+        known, given = self.names_by_code, dict(zip(self.codes, self.colours, strict=True))
+        names = {int(code): known.get(code, "") for code in codes}
+        colours = {code: given[code] for code in names if given.get(code)}
+        for position, code in enumerate(sorted(names.keys() - colours.keys())):
+            usual = (c for words, c in _CONVENTIONS.items() if re.search(rf"\b({words})\b", names[code], re.I))
+            colours[code] = next((c for c in usual if c not in colours.values()), _distinct_colour(position))
+        return Legend.of(names, colours, self.numbered)
+
+
+def _distinct_colour(position: int) -> str:
+    """Hues a golden angle apart, in three tones."""
+    saturation, value = ((0.7, 0.9), (0.45, 0.95), (0.8, 0.62))[position % 3]
+    channels = colorsys.hsv_to_rgb((0.08 + position * 0.381966) % 1, saturation, value)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+
+
+def clean_name(text: str) -> str:
+    """A name without stray spaces, and with accents spelt one way."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def parse_code(value: object) -> int | None:
+    """The class code that a number or a text stands for, if it is a whole number."""
+    match = re.fullmatch(r"([+-]?\d{1,18})([.,]0*)?", str(value).strip())
+    if match and abs(int(match[1])) > MAX_CODE:
+        raise TorchrsError(f"The class code {value} is too large; the limit is {MAX_CODE:,}.")
+    return int(match[1]) if match else None
+
+
+LegendSource = Legend | Mapping[int, str] | PathLike | None
+
+
+def read_legend(source: LegendSource) -> Legend:
+    """A legend from {code: name}, or from a CSV file with the columns code, name and optionally colour."""
+    if source is None or isinstance(source, Legend):
+        return source or Legend()
+    if isinstance(source, Mapping):
+        return Legend.of(source)
+    names: dict[int, str] = {}
+    colours = {}
+    for line, cells in _rows(source):
+        code, name, colour = parse_code(cells["code"]), cells["name"], cells.get("colour", "").lower()
+        if code is None:
+            raise TorchrsError(f"{source}, line {line}: the code {cells['code']!r} is not a whole number.")
+        if colour and not re.fullmatch("#?[0-9a-f]{6}", colour):
+            raise TorchrsError(f"{source}, line {line}: write the colour as #rrggbb, not {colour!r}.")
+        if names.setdefault(code, name) != name:
+            raise TorchrsError(f"{source}, line {line}: code {code} is both {names[code]!r} and {name!r}.")
+        colours[code] = colour and "#" + colour[-6:]
+    return Legend.of(names, colours)
+
+
+def _rows(path: PathLike) -> list[tuple[int, dict[str, str]]]:
+    """The numbered lines under the header, which is the first line that names a code and a name column."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+        tables = [list(csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=True)) for d in ",;\t|"]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise TorchrsError(f"Cannot read the legend {path}, which must be a CSV file in UTF-8: {error}") from error
+    for table in tables:
+        for line, header in enumerate(table, 1):
+            titles = [clean_name(cell).lower().replace(" ", "_") for cell in header]
+            found = {key: [titles.index(w) for w in words if w in titles] for key, words in _COLUMNS.items()}
+            if found["code"] and found["name"]:
+                return [
+                    (number, {key: clean_name("".join(row[at[0] : at[0] + 1])) for key, at in found.items() if at})
+                    for number, row in enumerate(table[line:], line + 1)
+                    if any(cell.strip() for cell in row) and row != header
+                ]
+    raise TorchrsError(f"The legend {path} needs a header line with the columns code, name and optionally colour.")

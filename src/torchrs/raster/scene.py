@@ -1,0 +1,156 @@
+"""A scene: the bands of one or more files on one grid, read tile by tile."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.vrt import WarpedVRT
+
+from torchrs.core.errors import TorchrsError, check_number
+from torchrs.core.files import PathLike
+from torchrs.core.limits import MAX_FEATURES, MAX_VALUE
+from torchrs.raster.bands import Band, file_labels, list_bands
+from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster
+from torchrs.raster.grid import Grid, Tile
+
+log = logging.getLogger("torchrs")
+
+# Gives (bands, rows, cols) float32 values, 0 where not valid, and (rows, cols) whether each pixel is valid.
+Reader = Callable[[Tile], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A description of the files, which holds none of them open."""
+
+    grid: Grid
+    stack: tuple[Band, ...]  # every band of every file
+    chosen: tuple[int, ...]  # the bands in use, from 1
+    files: tuple[str, ...]  # everything on disk that the scene is read from
+    selected: bool = False  # whether the user chose the bands
+    scaled: bool = True  # whether the files' scale and offset are applied
+
+    @property
+    def bands(self) -> list[Band]:
+        return [self.stack[number - 1] for number in self.chosen]
+
+    @property
+    def band_names(self) -> list[str]:
+        return [band.name or f"band {number}" for band, number in zip(self.bands, self.chosen, strict=True)]
+
+    def select(self, bands: Sequence[int]) -> "Scene":
+        """The same files with other bands in use, counting from 1 through the files in order."""
+        for number in bands:
+            check_number("A band number", number, 1, len(self.stack), whole=True)
+        check_number("The number of bands", len(bands), 1, MAX_FEATURES)
+        return replace(self, chosen=tuple(int(number) for number in bands), selected=True)
+
+    @contextmanager
+    def reader(self, tile_rows: int = 1024) -> Iterator[Reader]:
+        """Open the files. The reader must not be used by two threads at once.
+
+        A pixel is valid when it lies in the scene and every band in use is finite and not nodata there.
+        """
+        # Files stored in strips are decoded once only if a whole row of tiles stays in the cache.
+        row_bytes = self.grid.cols * sum(np.dtype(band.dtype).itemsize for band in self.stack)
+        with ExitStack() as stack:
+            stack.enter_context(block_cache(min((64 << 20) + tile_rows * row_bytes, 512 << 20)))
+            views = {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
+            yield lambda tile: self._read(views, tile)
+
+    def _read(self, views: dict[str, "_View"], tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+        values, valid = np.zeros((len(self.chosen), *tile[2:]), np.float32), np.zeros(tile[2:], bool)
+        inside = self.grid.clip(tile)
+        if 0 in inside[2:]:
+            return values, valid
+        place, start = inside.within(tile), 0
+        valid[place] = True
+        for (path, _), run in groupby(self.bands, lambda band: (band.path, band.dtype)):
+            bands = list(run)
+            with explained(f"read {path}, which may be damaged or truncated"):
+                raw = views[path].dataset.read([band.number for band in bands], window=inside.window)
+                valid[place] &= views[path].valid(raw, bands, inside)
+            with np.errstate(over="ignore", invalid="ignore"):
+                for band, plane in zip(bands, raw, strict=True):
+                    is_plain = not self.scaled or (band.scale, band.offset) == (1, 0)
+                    values[start][place] = plane if is_plain else plane * band.scale + band.offset
+                    start += 1
+        if not valid.all():
+            np.copyto(values, 0, where=~valid)
+        return values, valid
+
+
+class _View:
+    """One open file on the scene's grid, and its ways of marking holes."""
+
+    def __init__(self, path: str, scene: Scene, stack: ExitStack) -> None:
+        self.dataset: Dataset = stack.enter_context(open_raster(path))
+        own = list({band.number: band for band in scene.stack if band.path == path}.values())
+        self._colours = [band for band in own if band.is_colour]
+        self._alphas = [band.number for band in own if band.is_alpha and band not in scene.bands]
+        self._has_mask = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        if not scene.grid.coincides(Grid.of(self.dataset)):
+            # An added alpha band marks where the file has nothing. A file can have only one.
+            add_alpha = ColorInterp.alpha not in self.dataset.colorinterp
+            self.dataset = stack.enter_context(scene.grid.align(self.dataset, add_alpha=add_alpha))
+            self._alphas, self._has_mask = [self.dataset.colorinterp.index(ColorInterp.alpha) + 1], False
+
+    def valid(self, raw: np.ndarray, bands: list[Band], tile: Tile) -> np.ndarray:
+        valid = np.ones(tile[2:], bool)
+        for band, plane in zip(bands, raw, strict=True):
+            if band.nodata is not None and not (band.is_colour and len(self._colours) == 3):
+                valid &= plane != band.nodata
+            if plane.dtype.kind == "f" or plane.dtype.itemsize == 8:
+                # This also catches fill values near the float32 limit that a file fails to declare.
+                valid &= np.abs(plane) <= MAX_VALUE
+        if len(self._colours) == 3 and self._colours[0].nodata is not None:
+            # In a picture, one channel at the nodata value is just a saturated colour.
+            channels = self.dataset.read([band.number for band in self._colours], window=tile.window)
+            valid &= (channels != self._colours[0].nodata).any(0)
+        for number in self._alphas:
+            valid &= self.dataset.read(number, window=tile.window) > 0
+        if self._has_mask:
+            valid &= self.dataset.read_masks(1, window=tile.window) > 0
+        return valid
+
+
+Source = Scene | PathLike | Sequence[PathLike]
+
+
+def open_scene(source: Source, bands: Sequence[int] | None = None) -> Scene:
+    """Stack the bands of one or more raster files.
+
+    Files on other grids are resampled, by nearest neighbour, to the grid of the finest.
+
+    Args:
+        bands: the bands to use, counting from 1 through the files in order. By default all but transparency.
+    """
+    if isinstance(source, Scene):
+        return source.select(bands) if bands else source
+    paths = [os.fspath(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if not paths:
+        raise TorchrsError("A scene needs at least one image file.")
+    with ExitStack() as stack:
+        datasets = [stack.enter_context(open_raster(path)) for path in paths]
+        listed = [list_bands(*file) for file in zip(datasets, paths, file_labels(paths), strict=True)]
+        grid = _finest([Grid.of(dataset) for dataset in datasets])
+        for dataset in datasets:
+            if isinstance(view := grid.align(dataset), WarpedVRT):
+                view.close()
+                log.info(f"{dataset.name} is resampled to the scene's grid; pixels that it lacks are nodata.")
+        files = tuple(dict.fromkeys(paths + [file for dataset in datasets for file in dataset.files]))
+    scene = Scene(grid, tuple(band for file in listed for band in file), (), files)
+    usual = [number for number, band in enumerate(scene.stack, 1) if not band.is_alpha]
+    return replace(scene.select(bands or usual), selected=bool(bands))
+
+
+def _finest(grids: list[Grid]) -> Grid:
+    """The grid with the smallest pixels, among those in the first CRS; the earliest among equals."""
+    located = [grid for grid in grids if grid.georeferenced] or grids
+    comparable = [grid for grid in located if grid.crs == located[0].crs]
+    return min(comparable, key=lambda grid: float(f"{abs(grid.transform.determinant):.4g}"))
