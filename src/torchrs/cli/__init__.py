@@ -1,0 +1,60 @@
+"""The command line: argument parsing and printing. Commands import their work only when they run."""
+
+import logging
+import pkgutil
+import signal
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from torchrs import __version__
+from torchrs.core.errors import TorchrsError
+
+
+class _Commands(click.Group):
+    """Every module of this package that defines a command of its own name."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__) if self.get_command(context, module.name)]
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in {module.name for module in pkgutil.iter_modules(__path__)}:
+            return None
+        return getattr(import_module(f"{__name__}.{name}"), name, None)
+
+    def invoke(self, context: click.Context) -> Any:
+        log, handler = logging.getLogger("torchrs"), _Notes()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
+                return super().invoke(context)
+        except BrokenPipeError:
+            raise
+        except (TorchrsError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        finally:
+            log.removeHandler(handler)
+
+
+class _Notes(logging.Handler):
+    """Write to whatever stderr is at the time, which puts notes above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="torchrs")
+def commands() -> None:
+    """Turn satellite and aerial images into land-cover maps and building footprints."""
+
+
+def main() -> None:
+    # A scheduler's SIGTERM then unwinds like Ctrl-C, and takes temporary files with it.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    commands(prog_name="torchrs")

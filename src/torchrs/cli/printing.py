@@ -1,0 +1,87 @@
+"""Results on stdout, as tables or JSON. Every function takes a `summary()`."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+from rich.cells import cell_len
+
+Summary = dict[str, Any]
+
+
+def show(summary: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        printer(summary)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Print aligned columns, never wrapped or cut: the first ones to the left, and the numbers to the right."""
+    lines = [["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padding = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = [c + p if at < text_columns else p + c for at, (c, p) in enumerate(zip(line, padding, strict=True))]
+        click.echo(("  " + "  ".join(cells)).rstrip())
+
+
+def _title(row: Summary) -> str:
+    return f"{row['code']} {row['name']}".rstrip()
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = True) -> None:
+    kappa = "-" if summary["kappa"] is None else f"{summary['kappa']:.3f}"
+    click.echo(f"Overall accuracy {summary['overall_accuracy']:.1%}, kappa {kappa}, on {summary['samples']:,} {of}")
+    classes, keys = summary["classes"], ("producers_accuracy", "users_accuracy", "f1", "iou")
+    rows = [
+        [_title(row), "not validated", *"----"]
+        if row["code"] in summary.get("not_validated", ())
+        else [_title(row), f"{row['samples']:,}", *(_percent(row[key]) for key in keys)]
+        for row in classes
+    ]
+    table(["Class", "Samples", "Producer's", "User's", "F1", "IoU"], rows)
+    if matrix:
+        click.echo("\nConfusion matrix (rows: reference; columns: map)")
+        counts = zip(classes, summary["confusion_matrix"], strict=True)
+        table(["", *(row["code"] for row in classes)], ([_title(row), *line] for row, line in counts))
+
+
+def model(summary: Summary) -> None:
+    pixels, features = sum(row["samples"] for row in summary["classes"]), "".join(f", {f}" for f in summary["features"])
+    click.echo(f"Model: {summary['method']} on {len(summary['bands'])} bands{features}; {pixels:,} training pixels")
+    if tuned := {name: summary["parameters"][name] for name in summary["tuned"]}:
+        click.echo(
+            "Tuned: " + ", ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
+        )
+    if validation := summary["validation"]:
+        click.echo()
+        accuracy(validation, "pixels of held-out polygons or blocks", matrix=False)
+        if validation["not_validated"]:
+            click.echo("A class with a single polygon or block stays in training, and is not validated.")
+    else:
+        table(["Class", "Samples"], ([_title(row), f"{row['samples']:,}"] for row in summary["classes"]))
+
+
+def map_result(summary: Summary) -> None:
+    classes, unit = summary["classes"], summary["area_unit"]
+    total = max(sum(row["pixels"] for row in classes), 1)
+    click.echo(f"Map: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
+    areas = {"area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most"}
+    keys = [key for key in areas if key in classes[0]]
+    digits = 1 if unit == "ha" else 0
+    rows = ([_title(row), _percent(row["pixels"] / total), *(f"{row[k]:,.{digits}f}" for k in keys)] for row in classes)
+    table(["Class", "Share", *(areas[key] for key in keys)], rows)
+    if summary["routes"]:
+        click.echo("Routes: " + ", ".join(f"{name} {share:.1%}" for name, share in summary["routes"].items()))
+
+
+def model_and_map(summary: Summary) -> None:
+    model(summary["model"])
+    click.echo()
+    map_result(summary["map"])

@@ -1,0 +1,1 @@
+"""From files to files: sample, train, validate, predict and assess."""

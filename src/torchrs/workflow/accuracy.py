@@ -1,0 +1,87 @@
+"""A confusion matrix and what follows from it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torchrs.raster.legend import Legend
+
+
+def count_pairs(reference: np.ndarray, mapped: np.ndarray) -> Counter[tuple[int, int]]:
+    """How often each (reference, mapped) pair of 32-bit codes occurs."""
+    keys, counts = np.unique((reference.astype(np.int64) << 32) + (mapped.astype(np.int64) + 2**31), return_counts=True)
+    pairs = zip((keys >> 32).tolist(), ((keys & 0xFFFFFFFF) - 2**31).tolist(), strict=True)
+    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """`matrix[i, j]` counts samples of reference class `legend.codes[i]` that were mapped as `legend.codes[j]`.
+
+    Figures for single classes are NaN where they are undefined.
+    """
+
+    legend: Legend
+    matrix: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: Counter[tuple[int, int]], legend: Legend) -> "Accuracy":
+        legend = legend.only({*legend.codes, *(code for pair in pairs for code in pair)})
+        return cls(legend, np.array([[pairs[row, col] for col in legend.codes] for row in legend.codes], np.int64))
+
+    @property
+    def samples(self) -> int:
+        return int(self.matrix.sum())
+
+    @property
+    def overall(self) -> float:
+        return float(self.matrix.trace() / self.samples)
+
+    @property
+    def kappa(self) -> float:
+        chance = (self.matrix.sum(0) / self.samples) @ (self.matrix.sum(1) / self.samples)
+        return float(_ratio(self.overall - chance, 1 - chance))
+
+    @property
+    def producers(self) -> np.ndarray:
+        """Recall of each class."""
+        return _ratio(self.matrix.diagonal(), self.matrix.sum(1))
+
+    @property
+    def users(self) -> np.ndarray:
+        """Precision of each class."""
+        return _ratio(self.matrix.diagonal(), self.matrix.sum(0))
+
+    @property
+    def f1(self) -> np.ndarray:
+        return _ratio(2 * self.matrix.diagonal(), self.matrix.sum(0) + self.matrix.sum(1))
+
+    @property
+    def iou(self) -> np.ndarray:
+        return self.f1 / (2 - self.f1)
+
+    @property
+    def untested(self) -> list[int]:
+        """Classes with no reference sample."""
+        return [code for code, row in zip(self.legend.codes, self.matrix, strict=True) if not row.any()]
+
+    def summary(self) -> dict[str, Any]:
+        """Everything, in JSON's types."""
+        figures = {"producers_accuracy": self.producers, "users_accuracy": self.users, "f1": self.f1, "iou": self.iou}
+        classes = [
+            {"code": code, "name": name, "samples": int(self.matrix[at].sum())}
+            | {key: _finite(values[at]) for key, values in figures.items()}
+            for at, (code, name) in enumerate(zip(self.legend.codes, self.legend.names, strict=True))
+        ]
+        overall = {"samples": self.samples, "overall_accuracy": self.overall, "kappa": _finite(self.kappa)}
+        return overall | {"classes": classes, "confusion_matrix": self.matrix.tolist()}
+
+
+def _ratio(top: Any, bottom: Any) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom != 0)
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

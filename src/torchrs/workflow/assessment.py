@@ -1,0 +1,63 @@
+"""Scoring a map against reference labels."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.core.limits import MAX_CLASSES
+from torchrs.raster.labels import MapReader, open_labels
+from torchrs.raster.legend import Legend, LegendSource, read_legend
+from torchrs.workflow.accuracy import Accuracy, count_pairs
+
+log = logging.getLogger("torchrs")
+
+
+def assess(
+    map: PathLike,
+    reference: PathLike,
+    field: str | None = None,
+    *,
+    layer: str | None = None,
+    legend: LegendSource = None,
+) -> Accuracy:
+    """Compare a map with reference points, polygons or a raster, at every pixel that both cover.
+
+    Classes are joined by code, or by name where the reference or the map's own labels were text.
+    """
+    pairs: Counter[tuple[int, int]] = Counter()
+    with MapReader(map) as mapped:
+        known = mapped.legend.updated(read_legend(legend))
+        labels = open_labels(reference, mapped.grid, field, layer, known)
+        recoding = _join_by_name(known, labels.legend)
+        for part in labels:
+            codes, is_mapped = mapped.at(part)
+            labels.dropped["reference samples that are nodata in the map"] += int((~is_mapped).sum())
+            counted = count_pairs(part.codes[is_mapped], codes[is_mapped])
+            for (truth, code), count in counted.items():
+                pairs[recoding.get(truth, truth), code] += count
+            if len(np.unique(list(pairs))) > MAX_CLASSES:
+                raise TorchrsError(f"{map} and {reference} have over {MAX_CLASSES} classes, which is the limit.")
+    labels.report_dropped()
+    if not pairs:
+        raise TorchrsError(f"No sample of {reference} lies on a classified pixel of {map}.")
+    names = {recoding.get(code, code): name for code, name in labels.legend.names_by_code.items()}
+    return Accuracy.of(pairs, Legend.of(names).updated(known))
+
+
+def _join_by_name(mapped: Legend, reference: Legend) -> dict[int, int]:
+    """New codes for the reference's classes, where its numbers cannot mean what the map's do."""
+    codes = {name.casefold(): code for code, name in mapped.names_by_code.items()}
+    names = {code: name.casefold() for code, name in reference.names_by_code.items()}
+    if all(mapped.names_by_code.get(code, "").casefold() == name for code, name in names.items() if name in codes):
+        if mapped.numbered and not codes.keys() & set(names.values()):
+            numbering = ", ".join(mapped.title(code) for code in mapped.codes)
+            log.warning(f"The map's labels were text. The reference's codes are taken to mean: {numbering}.")
+        if not (mapped.numbered and codes.keys() & set(names.values())):
+            return {}
+    else:
+        log.warning("The map and the reference give some class names different codes, so they are joined by name.")
+    spare = max(mapped.codes + reference.codes) + 1
+    return {code: codes.get(name, spare + at) for at, (code, name) in enumerate(names.items())}

@@ -1,0 +1,100 @@
+"""The names that `--method`, `--features` and `--smooth` accept. Importing this loads none of them."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from torchrs.core.errors import TorchrsError, check_choice
+
+
+class Entry(NamedTuple):
+    path: str  # of the class, below torchrs
+    preset: Mapping[str, Any] = {}
+    # A function (estimator, X, y, groups, fixed=names) that gives values for the parameters left open.
+    tuner: str | None = None
+
+
+METHODS = {
+    "svm": Entry("svm.SVC", tuner="svm.tune"),
+    "dagsvm": Entry("svm.SVC", {"multiclass": "dag"}, "svm.tune"),
+    "knn": Entry("local.KNN", tuner="local.tune"),
+    "knnsvm": Entry("local.KNNSVM", tuner="local.tune"),
+    "bknnsvm": Entry("local.BKNNSVM", tuner="local.tune"),
+    "dlsvm": Entry("local.DLSVM", tuner="local.tune"),
+    "daglsvm": Entry("local.DAGLSVM", tuner="local.tune"),
+    "mlc": Entry("bayes.MaximumLikelihood"),
+    "gmm-nbc": Entry("bayes.GMMNBC"),
+    "hnbc": Entry("bayes.HNBC"),
+    "nb": Entry("bayes.NaiveBayes"),
+    "snbc": Entry("bayes.SelectiveNB"),
+    "tan": Entry("bayes.TAN"),
+    "ban": Entry("bayes.BAN"),
+    "bmn": Entry("bayes.BayesMultinet"),
+    "pnn": Entry("bayes.PNN"),
+    "fuzzy-mlc": Entry("fuzzy.FuzzyMaximumLikelihood"),
+    "fuzzy-rules": Entry("fuzzy.FuzzyRules"),
+    "pu-bagging": Entry("pu.BaggingPU"),
+    "pu-elkan-noto": Entry("pu.ElkanNoto"),
+    "pu-biased": Entry("pu.BiasedSVM"),
+}
+CLUSTERERS = {"gmm-uc": Entry("bayes.GMMUC"), "fcm": Entry("fuzzy.FuzzyCMeans")}
+FEATURES = {
+    "matched": Entry("filters.MatchedFilters"),
+    "texture": Entry("filters.Texture"),
+    "morphology": Entry("filters.Morphology"),
+    "pca": Entry("filters.PCA"),
+    "select": Entry("filters.BandSelector"),
+}
+# The methods that `torchrs check` can compare with scikit-learn.
+CHECKED = ("svm", "knn", "knnsvm")
+SMOOTHERS = {"mrf": Entry("bayes.MRF"), "majority": Entry("bayes.Majority")}
+# Everything that a model file may hold, by class name.
+SAVED = {
+    path.rpartition(".")[2]: path
+    for path in [entry.path for table in (METHODS, CLUSTERERS, FEATURES) for entry in table.values()]
+    + ["svm.TunedSVC", "bayes.GaussianMixture", "filters.FeatureStack"]
+}
+
+Parameters = Mapping[str, Any]
+
+
+def resolve(path: str) -> Any:
+    package, _, name = path.rpartition(".")
+    return getattr(import_module(f"torchrs.{package}"), name)
+
+
+def is_positive_only(method: str) -> bool:
+    """Whether a method maps one class, from its samples and unlabelled pixels."""
+    return method in METHODS and METHODS[method].path.startswith("pu.")
+
+
+def is_fuzzy(method: str) -> bool:
+    """Whether a method's probabilities are memberships, from which areas can be bracketed."""
+    entry = (METHODS | CLUSTERERS).get(method)
+    return entry is not None and entry.path.startswith("fuzzy.")
+
+
+def build(table: Mapping[str, Entry], name: str, parameters: Parameters, device: Any, seed: int) -> Any:
+    """An unfitted estimator from one of the tables."""
+    check_choice("The name", name, table)
+    estimator = resolve(table[name].path)(**table[name].preset)
+    known = estimator.get_params(deep=False)
+    for key in parameters.keys() - (known.keys() - {"device"}):
+        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, 1))
+        raise TorchrsError(
+            f"{name} has no parameter {key!r}.{guess} It has: {', '.join(sorted(known.keys() - {'device'}))}."
+        )
+    shared = {key: value for key, value in {"device": str(device), "random_state": seed}.items() if key in known}
+    return estimator.set_params(**shared | dict(parameters))
+
+
+def split_parameters(parameters: Parameters | None, steps: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Sort parameters by owner: "texture.levels" belongs to that step, and a plain name to the method, under ""."""
+    owned: dict[str, dict[str, Any]] = {owner: {} for owner in ("", *steps)}
+    for key, value in (parameters or {}).items():
+        owner, _, name = key.rpartition(".")
+        if owner not in owned:
+            raise TorchrsError(f"The parameter {key} is for {owner!r}, which is not among the steps of this run.")
+        owned[owner][name] = value
+    return owned

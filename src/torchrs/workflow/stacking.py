@@ -1,0 +1,65 @@
+"""Writing a scene's features as a raster."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.device import Device, resolve_device
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike, check_outputs
+from torchrs.raster.grid import Tile
+from torchrs.raster.labels import label_files
+from torchrs.raster.pipeline import choose_tile_size, process_tiles
+from torchrs.raster.scene import Source, open_scene
+from torchrs.raster.writer import check_geotiff_names, raster_writer
+from torchrs.workflow.learner import build_stack, step_names
+from torchrs.workflow.registry import Parameters, split_parameters
+from torchrs.workflow.sampling import sample, sample_unlabelled
+
+_UNLABELLED = 10_000
+
+
+def write_features(
+    scene: Source,
+    output: PathLike,
+    features: str | Sequence[str],
+    *,
+    labels: PathLike | None = None,
+    params: Parameters | None = None,
+    tile_size: int | None = None,
+    creation_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    device: Device = "auto",
+    seed: int = 0,
+    **sampling: Any,
+) -> list[str]:
+    """Write the bands and their features as a float32 GeoTIFF, with NaN as nodata. Returns the band names.
+
+    "matched" and "select" learn from `labels`, read with the options of `sample`. The other steps need none.
+    """
+    scene, place, steps = open_scene(scene), resolve_device(device), step_names(features)
+    check_geotiff_names(output)
+    check_outputs([output], overwrite, [*scene.files, *label_files(labels)])
+    owned = split_parameters(params, steps)
+    for name in owned[""]:
+        raise TorchrsError(f"Name the step that the parameter {name} is for, as in {(steps or ['texture'])[0]}.{name}.")
+    stack = build_stack(steps, owned, place, seed)
+    if labels is None:
+        stack.fit_chips(sample_unlabelled(scene, _UNLABELLED, 0, seed).chips(0), None)
+    else:
+        samples = sample(scene, labels, seed=seed, **sampling)
+        stack.fit_chips(samples.chips(stack.halo), samples.y, samples.groups)
+
+    def compute(tile: Tile, values: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
+        mask = to_tensor(valid, place)
+        result = stack.apply(to_tensor(values, place), mask).masked_fill(~mask, torch.nan)
+        return [to_numpy(result[:, *tile.within(tile.grown(stack.halo))])]
+
+    names = stack.feature_names(scene.band_names)
+    with raster_writer(output, scene.grid, names, None, overwrite, creation_options) as writer:
+        size = choose_tile_size(len(scene.bands) + 2 * len(names), tile_size)
+        process_tiles(scene, size, stack.halo, compute, [writer], "Computing features")
+    return names
