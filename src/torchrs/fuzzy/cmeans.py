@@ -1,0 +1,200 @@
+"""Fuzzy c-means clustering."""
+
+import warnings
+from typing import Any, NamedTuple, Self
+
+import torch
+from sklearn.base import ClusterMixin
+from sklearn.cluster import kmeans_plusplus
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from torch import Tensor
+
+from torchrs.core.arrays import Array, centred, find_centre, like, to_features, to_numpy, to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
+from torchrs.core.estimator import Estimator, Prediction, favour_winners
+from torchrs.core.limits import MAX_CLASSES
+from torchrs.core.memory import chunks
+from torchrs.ops.pairwise import pairwise
+
+# What m="auto" tries in turn. In many dimensions, the usual 2 draws all the centres to the mean.
+_FUZZIFIERS = (2.0, 1.5, 1.25, 1.1, 1.05)
+# Two centres have collapsed when they are nearer than this share of the smaller cluster's radius.
+_COLLAPSED = 0.1
+_START_SAMPLES = 10_000
+# A step passes over each chunk several times, so on a CPU it should stay in the cache.
+_CPU_BYTES = 2 << 20
+
+
+class Partition(NamedTuple):
+    """Where c-means stopped. The sums are those of its last step."""
+
+    centres: Tensor  # (clusters, features) float64
+    costs: Tensor  # (clusters,) sums of u^m d^2
+    masses: Tensor  # (clusters,) sums of u^m
+    steps: int
+    converged: bool
+
+    def collapsed(self) -> bool:
+        radii = self.costs / self.masses.clamp(min=1e-300)
+        close = pairwise(self.centres, self.centres) <= _COLLAPSED**2 * radii.minimum(radii[:, None])
+        return bool(close.triu(1).any())
+
+
+def memberships(distances: Tensor, m: float) -> Tensor:
+    """u, in proportion to d^(-2 / (m - 1)), from squared distances (clusters, samples).
+
+    Ratios to the nearest centre cannot overflow, and a sample that lies on a centre belongs to it alone.
+    """
+    distances = distances.clamp(min=torch.finfo(distances.dtype).tiny)
+    ratios = torch.div(distances.amin(0), distances, out=distances)
+    if m != 2:
+        ratios = _power(ratios, 1 / (m - 1))
+    return ratios.div_(ratios.sum(0))
+
+
+def _power(shares: Tensor, exponent: float) -> Tensor:
+    """In place. Logs are several times as fast as `pow`, and the floor keeps out slow subnormal numbers."""
+    return shares.square_() if exponent == 2 else shares.log_().mul_(exponent).clamp_(min=-70).exp_()
+
+
+def c_means(samples: Tensor, centres: Tensor, m: float, max_iter: int, least_move: float) -> Partition:
+    """Alternate memberships and means on centred float32 samples, until no centre moves by `least_move`."""
+    budget = _CPU_BYTES if samples.device.type == "cpu" else None
+    parts = [samples[c] for c in chunks(len(samples), 4 * samples.shape[1] + 12 * len(centres), samples.device, budget)]
+    centres, steps, converged = centres.double(), 0, False
+    while steps < max_iter and not converged:
+        sums, single = torch.zeros_like(centres), centres.float()
+        costs, masses = centres.new_zeros(2, len(centres))
+        for part in parts:
+            distances = pairwise(single, part)
+            weights = _power(memberships(distances, m), m)
+            sums += weights @ part
+            masses += weights.sum(1)
+            costs += distances.mul_(weights).sum(1)
+        moved = (sums / masses[:, None]).where(masses[:, None] > 0, centres)
+        converged = bool(torch.linalg.vector_norm(moved - centres, dim=1).max() < least_move)
+        centres, steps = moved, steps + 1
+    return Partition(centres, costs, masses, steps, converged)
+
+
+class FuzzyCMeans(ClusterMixin, Estimator):
+    """Minimise the sum of u^m |x - centre|^2 over centres and memberships u, which sum to 1 for each sample.
+
+    Args:
+        n_clusters: from 1 to 512.
+        m: the fuzzifier, from 1.01 to 10; or "auto" for 2, lowered as far as needed to keep the centres apart.
+        init: "k-means++", or the (clusters, features) centres to start from.
+        n_init: how many k-means++ starts run on up to 10,000 samples. The best goes on with all of them.
+        max_iter: the most steps of a run.
+        tol: a run ends when no centre moves by this share of the samples' root-mean-square distance from their
+            mean. With 0 it takes exactly `max_iter` steps.
+        random_state: seeds the starts.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Attributes:
+        cluster_centers_: (clusters, features); from k-means++ starts, in order of rising sum.
+        m_: the fuzzifier in use.
+        labels_, objective_, n_iter_: the training samples' clusters, the sum at the last step, and the steps.
+    """
+
+    def __init__(
+        self, n_clusters: int = 8, *, m: float | str = "auto", init: str | Array = "k-means++", n_init: int = 4,
+        max_iter: int = 1000, tol: float = 1e-4, random_state: Any = None, device: Device = "auto",
+    ) -> None:  # fmt: skip
+        self.n_clusters, self.m, self.init, self.n_init = n_clusters, m, init, n_init
+        self.max_iter, self.tol, self.random_state, self.device = max_iter, tol, random_state, device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster X (samples, features). y is ignored."""
+        features = self._start_fit(X)
+        self._check_parameters(len(features))
+        centre = find_centre(features)
+        samples = centred(features, centre, torch.float32)
+        # In units of their spread, the samples' sums neither overflow nor underflow.
+        spread = float(samples.var(0, correction=0).double().sum().sqrt()) or 1.0
+        samples /= spread
+        random = check_random_state(self.random_state)
+        few = samples
+        if len(samples) > _START_SAMPLES:
+            few = samples[to_tensor(random.randint(len(samples), size=_START_SAMPLES), samples.device)]
+        if isinstance(self.init, str):
+            seeds = [kmeans_plusplus(to_numpy(few), self.n_clusters, random_state=random) for _ in range(self.n_init)]
+            starts = [to_tensor(seed, samples.device) for seed, _ in seeds]
+        else:
+            starts, few = [centred(self._given_start(features), centre, torch.float64) / spread], samples
+
+        for m in _FUZZIFIERS if self.m == "auto" else (float(self.m),):
+            runs = (c_means(few, start, m, self.max_iter, self.tol) for start in starts)
+            best = min(runs, key=lambda run: (run.collapsed(), float(run.costs.sum())))
+            if not best.collapsed():
+                break
+        if few is not samples:
+            best = c_means(samples, best.centres, m, self.max_iter, self.tol)
+        self._warn(best)
+        centres = best.centres[best.centres.sum(1).argsort()] if isinstance(self.init, str) else best.centres
+        self.cluster_centers_, self.m_ = to_numpy(centres * spread + centre), m
+        self.objective_, self.n_iter_ = float(best.costs.sum()) * spread**2, best.steps
+        parts = chunks(len(features), 8 * features.shape[1] + self._row_bytes(), features.device)
+        self.labels_ = to_numpy(torch.cat([self._classify(features[part], False).winners for part in parts]))
+        return self
+
+    def _check_parameters(self, samples: int) -> None:
+        check_number("n_clusters", self.n_clusters, 1, MAX_CLASSES, whole=True)
+        check_positive("m", self.m, ("auto",))
+        if self.m != "auto":
+            check_number("m", self.m, 1.01, 10)
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ("k-means++",))
+        check_number("n_init", self.n_init, 1, whole=True)
+        check_number("max_iter", self.max_iter, 1, whole=True)
+        check_number("tol", self.tol, 0)
+        if samples < self.n_clusters:
+            raise TorchrsError(f"n_samples={samples} is below n_clusters={self.n_clusters}. Ask for fewer clusters.")
+
+    def _given_start(self, features: Tensor) -> Tensor:
+        start, shape = to_features(self.init, features.device), (self.n_clusters, features.shape[1])
+        if start.shape != shape:
+            raise TorchrsError(f"init has shape {tuple(start.shape)}, but (n_clusters, features) is {shape}.")
+        return start
+
+    def _warn(self, result: Partition) -> None:
+        if result.collapsed():
+            message = "Some fuzzy c-means centres collapsed onto each other. Lower m, or ask for fewer clusters."
+        elif self.tol and not result.converged:
+            message = f"Fuzzy c-means did not converge in {self.max_iter:,} steps. Raise max_iter or tol."
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _row_bytes(self) -> int:
+        return 64 + 32 * len(self.cluster_centers_)
+
+    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+        check_shape("cluster_centers_", self.cluster_centers_, (self.n_clusters, self.n_features_in_))
+        centres = to_tensor(self.cluster_centers_, features.device)
+        origin = find_centre(centres)
+        distances = pairwise(centred(centres, origin, torch.float32), centred(features, origin, torch.float32))
+        winners = distances.T.contiguous().min(1).indices
+        if not probabilities:
+            return Prediction(winners)
+        return Prediction(winners, favour_winners(memberships(distances, self.m_).T.contiguous(), winners))
+
+    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
+        """The nearest centres and optionally the memberships in one pass, as tensors."""
+        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
+
+    def predict(self, X: Any) -> Array:
+        """The cluster of each sample, from 0."""
+        return like(self.classify(X).winners, X)
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Cluster X, and give the cluster of each sample."""
+        return like(self.fit(X).labels_, X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """(samples, clusters) memberships. The highest is always at the cluster that `predict` gives."""
+        shares = self.classify(X, probabilities=True).probabilities
+        assert shares is not None
+        return like(shares, X)

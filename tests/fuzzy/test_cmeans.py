@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist, pdist
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import blobs, saved_and_loaded
+
+from torchrs.core.errors import TorchrsError
+from torchrs.fuzzy import FuzzyCMeans
+
+
+@pytest.mark.filterwarnings("ignore:Some fuzzy c-means centres collapsed")
+@parametrize_with_checks([FuzzyCMeans(3, n_init=1)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def bezdek(X, centres, m):
+    distances = cdist(X, centres)
+    return 1 / ((distances[:, :, None] / distances[:, None]) ** (2 / (m - 1))).sum(2)
+
+
+@pytest.mark.parametrize("m", [1.3, 2, 3])
+def test_steps_match_the_textbook_on_raw_values(body, m):
+    X = 60000 + 20 * blobs(70)[0].astype(float)
+    centres = X[:3] + 1
+    model = FuzzyCMeans(3, m=m, init=centres, max_iter=4, tol=0, device=body).fit(X)
+    for _ in range(4):
+        weights = bezdek(X, centres, m) ** m
+        objective = (weights * cdist(X, centres, "sqeuclidean")).sum()
+        centres = weights.T @ X / weights.sum(0)[:, None]
+    np.testing.assert_allclose(model.cluster_centers_, centres, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(model.objective_, objective, rtol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(X), bezdek(X, centres, m), atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(model.cluster_centers_), np.eye(3), atol=1e-6)
+
+
+def test_many_samples_end_at_a_fixed_point_of_them_all(device):
+    X, y, _ = blobs(60_000, classes=5, spread=0.15)
+    model = FuzzyCMeans(5, random_state=0, device=device).fit(X)
+    weights = bezdek(X, model.cluster_centers_, 2) ** 2
+    np.testing.assert_allclose(model.cluster_centers_, weights.T @ X / weights.sum(0)[:, None], atol=3e-4)
+    assert adjusted_rand_score(y, model.labels_) > 0.99
+    assert (np.diff(model.cluster_centers_.sum(1)) > 0).all()
+
+
+def test_collapse_is_avoided_or_reported(device):
+    X, y, _ = blobs(300, features=60, classes=4, spread=2)
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        assert pdist(FuzzyCMeans(4, m=2, random_state=0, device=device).fit(X).cluster_centers_).max() < 1
+    model = FuzzyCMeans(4, random_state=0, device=device).fit(X)
+    assert model.m_ < 2
+    assert adjusted_rand_score(y, model.labels_) > 0.9
+
+
+def test_identical_samples_and_too_few_steps_are_reported():
+    X = np.full((20, 3), 9, np.uint16)
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        np.testing.assert_allclose(FuzzyCMeans(2).fit(X).predict_proba(X), 0.5, atol=1e-4)
+    with pytest.warns(ConvergenceWarning, match="did not converge in 2 steps"):
+        FuzzyCMeans(3, max_iter=2, random_state=0).fit(blobs()[0])
+
+
+def test_tensors_and_saving(device):
+    X = torch.tensor(blobs()[0], device=device)
+    with torch.device("meta"):
+        model = FuzzyCMeans(3, random_state=0, device=device)
+        labels, shares = model.fit_predict(X), model.predict_proba(X)
+    assert torch.equal(shares.argmax(1), labels)
+    assert torch.equal(saved_and_loaded(model).predict_proba(X), shares)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"m": 1}, {"m": "soft"}, {"n_clusters": 121}, {"init": "random"}, {"init": np.zeros((2, 4))}]
+)
+def test_bad_parameters_are_named(parameters):
+    with pytest.raises(TorchrsError, match=rf"\b{next(iter(parameters))}\b"):
+        FuzzyCMeans(**parameters).fit(blobs()[0])
