@@ -5,6 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torchrs.core.memory import large_empty
+from torchrs.ops.potts import ALIGNMENT
+
 Offset = tuple[int, int]
 
 # The parities of a pixel's row and column in the scene. In this order each parity changes only twice a sweep, so
@@ -17,12 +20,14 @@ class Lattice:
     """(..., rows, cols) values, stored as one dense plane a colour with a border of zeros."""
 
     def __init__(self, values: Tensor, origin: Offset) -> None:
-        self.shape, self.origin = values.shape, origin
+        self.origin = origin
         # The cells of 2 x 2 pixels that the tile touches.
         self.rows, self.cols = (
-            (start % 2 + size + 1) // 2 for start, size in zip(origin, self.shape[-2:], strict=True)
+            (start % 2 + size + 1) // 2 for start, size in zip(origin, values.shape[-2:], strict=True)
         )
-        self.planes = values.new_zeros(2, 2, *values.shape[:-2], self.rows + 2, self.cols + 2)
+        self.cols += -self.cols % ALIGNMENT
+        shape = (2, 2, *values.shape[:-2], self.rows + 2, self.cols + 2)
+        self.planes = large_empty(shape, values.dtype, values.device).zero_()
         for stored, given in self._matching(values):
             stored.copy_(given)
 

@@ -5,10 +5,13 @@ vertical and diagonal neighbours. Both solvers visit one colour class at a time 
 
     field_i(c) = log p_i(c) + sum_j w_ij belief_j(c).
 
-Mean field sets the belief to softmax(field / T); annealing draws one class from that distribution.
+Mean field sets the belief to softmax(field / T); annealing draws one class from that distribution. After
+cooling, a last sweep at T = 1 draws nothing, so that both end with probabilities.
 """
 
 import math
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,46 +20,37 @@ from torch import Tensor
 
 from torchrs.bayes.lattice import COLOURS, NEIGHBOURS, Lattice, Offset
 from torchrs.bayes.smoothing import Smoother
-from torchrs.core.arrays import to_tensor
+from torchrs.core.arrays import Array, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number
 from torchrs.core.memory import chunks
+from torchrs.ops.potts import potts_update
 
 # The share of the uniform distribution that is mixed into the probabilities. It bounds what one pixel's evidence
 # can weigh, so that one strength serves calibrated and over-confident classifiers, and exact zeros.
-DOUBT = 0.1
+DOUBT = 0.01
 MAX_HALO = 32
-# Each solver's default sweeps, and its first and last temperature.
-_SCHEDULES = {"mean-field": (15, 4.0, 1.0), "anneal": (60, 2.0, 0.8)}
+# Each solver's default sweeps, and the temperatures between which it cools.
+_SCHEDULES = {"mean-field": (15, 3.0, 1.0), "anneal": (100, 2.0, 0.25)}
 _LOW_BITS = 0xFFFFFFFF
 
-Weights = dict[tuple[Offset, Offset], Tensor]
 
-
-def clique_weights(strength: float, valid: Lattice, image: Tensor | None, mask: Tensor, edges: float) -> Weights:
-    """w_ij for each colour and neighbour: strength / distance / (1 + edges * mean squared difference of the bands)."""
-    contrast = {(colour, offset): valid.planes.new_zeros(()) for colour in COLOURS for offset in NEIGHBOURS}
-    if image is not None:
-        for some in chunks(len(image), 16 * mask.numel(), mask.device):
-            bands = Lattice(to_tensor(image[some], mask.device, torch.float32).where(mask, 0), valid.origin)
-            if not bands.planes.isfinite().all():
-                raise TorchrsError("image is not finite at some pixels. Mark nodata with `valid`.")
-            for (colour, offset), total in contrast.items():
-                squares = (bands.at(colour, offset) - bands.at(colour)).square_().sum(0, dtype=torch.float64)
-                contrast[colour, offset] = total + squares * (edges / len(image))
-    return {pair: (strength / math.hypot(*pair[1]) / (1 + total)).float() for pair, total in contrast.items()}
-
-
-def local_field(evidence: Tensor, beliefs: Lattice, weights: Weights, colour: Offset, out: Tensor) -> Tensor:
-    """(classes, rows, cols) minus the energy of each class at a colour's pixels, given their neighbours' beliefs."""
-    for number, offset in enumerate(NEIGHBOURS):
-        torch.addcmul(out if number else evidence, beliefs.at(colour, offset), weights[colour, offset], out=out)
-    return out
+def band_contrast(image: Array, valid: Tensor, present: Lattice) -> Tensor:
+    """(colours, neighbours, rows, cols) mean squared differences of the bands between each pixel and its neighbours."""
+    # In float64, so that the sum does not depend on how the bands fall into chunks.
+    total = valid.new_zeros(len(COLOURS), len(NEIGHBOURS), present.rows, present.cols, dtype=torch.float64)
+    for some in chunks(len(image), 16 * valid.numel(), valid.device):
+        bands = Lattice(to_tensor(image[some], valid.device, torch.float32).where(valid, 0), present.origin)
+        if not bands.planes.isfinite().all():
+            raise TorchrsError("image is not finite at some pixels. Mark nodata with `valid`.")
+        for sums, (colour, offset) in zip(total.flatten(0, 1), product(COLOURS, NEIGHBOURS), strict=True):
+            sums += (bands.at(colour, offset) - bands.at(colour)).square_().sum(0, dtype=torch.float64)
+    return total.div_(len(image)).float()
 
 
 def _scramble(keys: Any) -> Any:
     """A 32-bit hash of integers. Its products stay inside int64."""
-    keys = keys & _LOW_BITS
+    keys = (keys + 0x9E3779B9) & _LOW_BITS
     for _ in range(2):
         keys = (keys ^ keys >> 16) * 0x45D9F3B & _LOW_BITS
     return keys ^ keys >> 16
@@ -64,7 +58,7 @@ def _scramble(keys: Any) -> Any:
 
 def scene_noise(rows: Tensor, cols: Tensor, seed: int, sweep: int) -> Tensor:
     """Uniform numbers in [0, 1) that depend on nothing but the arguments, so that overlapping tiles draw the same."""
-    keys = _scramble(_scramble(_scramble(_scramble(seed) + sweep) + rows) ^ _scramble(cols))
+    keys = _scramble(_scramble(_scramble(_scramble(seed) + sweep) + rows) + cols)
     return (keys >> 8).float() / (1 << 24)
 
 
@@ -86,13 +80,13 @@ class MRF(Smoother):
         strength: the cost of two side-by-side pixels that differ, in nats. A diagonal pair costs 1 / sqrt(2) of it.
         solver: "mean-field" is deterministic; "anneal" is simulated annealing with a Gibbs sampler.
         edges: how much a difference between neighbours in `image` weakens their bond. 0 ignores the image.
-        sweeps: passes over the pixels. By default 15 for mean field and 60 for annealing.
+        sweeps: passes over the pixels. By default 15 for mean field and 100 for annealing.
         random_state: the seed of annealing. None counts as 0, since all tiles must draw the same numbers.
     """
 
     def __init__(
         self,
-        strength: float = 2.0,
+        strength: float = 1.5,
         solver: str = "mean-field",
         edges: float = 0.0,
         sweeps: int | None = None,
@@ -109,10 +103,10 @@ class MRF(Smoother):
     @property
     def halo(self) -> int:
         """It covers all influence up to 15 sweeps. What more sweeps carry further is left out."""
-        return min(2 * len(self._temperatures()) + 1, MAX_HALO)
+        return min(2 * (len(self._cooling()) + 1) + 1, MAX_HALO)
 
-    def _temperatures(self) -> list[float]:
-        """Check the parameters, and give each sweep's temperature."""
+    def _cooling(self) -> list[float]:
+        """Check the parameters, and give the temperature of each sweep but the last."""
         check_number("strength", self.strength, 0, 1000)
         check_number("edges", self.edges, 0, 1000)
         check_choice("solver", self.solver, _SCHEDULES)
@@ -121,38 +115,37 @@ class MRF(Smoother):
         sweeps, first, last = _SCHEDULES[self.solver]
         sweeps = sweeps if self.sweeps is None else self.sweeps
         check_number("sweeps", sweeps, 1, 100_000, whole=True)
-        return np.geomspace(last, first, sweeps)[::-1].tolist()
+        return np.geomspace(first, last, sweeps - 1).tolist()
 
-    def _guide(self, image: Any, valid: Tensor) -> Any:
-        """The checked image, if edges count."""
+    def _weights(self, image: Any, valid: Tensor, present: Lattice) -> Tensor:
+        """w_ij as (colours, neighbours, rows, cols), or as (colours, neighbours, 1, 1) without edges."""
+        bonds = [self.strength / math.hypot(*offset) for offset in NEIGHBOURS]
+        weights = present.planes.new_tensor([bonds] * len(COLOURS))[..., None, None]
         if not self.edges:
-            return None
+            return weights
         shape = tuple(np.shape(image))
         if shape[1:] != valid.shape or shape[0] == 0:
             raise TorchrsError(
                 f"edges={self.edges} needs an image of shape (bands, {len(valid)}, {valid.shape[1]}); got"
                 f" {'none' if image is None else shape}. Pass the standardised bands, or set edges=0."
             )
-        return image
+        return weights / (1 + self.edges * band_contrast(image, valid, present))
 
     def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
-        present = Lattice(valid.float(), origin)
-        weights = clique_weights(self.strength, present, self._guide(image, valid), valid, self.edges)
-        beliefs = Lattice(probabilities, origin)
-        floor = DOUBT / len(probabilities)
-        evidence = {colour: beliefs.at(colour).mul(1 - DOUBT).add_(floor).log_() for colour in COLOURS}
-        field = torch.empty_like(evidence[0, 0])
+        present, beliefs = Lattice(valid.float(), origin), Lattice(probabilities, origin)
+        updates = {}
+        for colour, weights in zip(COLOURS, self._weights(image, valid, present), strict=True):
+            own, neighbours = beliefs.at(colour), [beliefs.at(colour, offset) for offset in NEIGHBOURS]
+            evidence = own.mul(1 - DOUBT).add_(DOUBT / len(own)).log_()
+            mask = present.at(colour).contiguous()
+            updates[colour] = partial(potts_update, beliefs.planes, own, neighbours, weights, evidence, mask)
 
-        temperatures = self._temperatures()
-        for sweep, temperature in enumerate(temperatures):
-            for colour in COLOURS:
-                local_field(evidence[colour], beliefs, weights, colour, field)
-                # The last sweep draws nothing, so that annealing too ends with probabilities.
-                if sweep == len(temperatures) - 1:
-                    belief = field.softmax(0)
-                else:
-                    belief = field.div_(temperature).softmax(0)
-                    if self.solver == "anneal":
-                        draw(belief, scene_noise(*beliefs.positions(colour), int(self.random_state or 0), sweep))
-                torch.mul(belief, present.at(colour), out=beliefs.at(colour))
+        for sweep, temperature in enumerate(self._cooling()):
+            for colour, update in updates.items():
+                update(temperature)
+                if self.solver == "anneal":
+                    noise = scene_noise(*beliefs.positions(colour), int(self.random_state or 0), sweep)
+                    draw(beliefs.at(colour), noise).mul_(present.at(colour))
+        for update in updates.values():
+            update(1.0)
         return beliefs.write(probabilities)

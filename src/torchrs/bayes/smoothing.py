@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils import Tags
 from torch import Tensor
 
 from torchrs.core.arrays import Array, like, to_tensor
@@ -51,6 +50,7 @@ class Smoother(Estimator):
         if mask.shape != given.shape[1:]:
             raise TorchrsError(f"valid has shape {tuple(mask.shape)}, but a class has {tuple(given.shape[1:])}.")
 
+        given = given if given.is_floating_point() else given.float()
         shares = given.float().where(mask, 0)
         totals = shares.sum(0).where(mask, 1)
         if not (shares.min() >= 0 and (totals.isfinite() & (totals > 0)).all()):
@@ -59,8 +59,3 @@ class Smoother(Estimator):
             )
         smoothed = self._smooth(shares.div_(totals), mask, image, (int(origin[0]), int(origin[1])))
         return like(smoothed.where(mask, given), probabilities)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.requires_fit = False
-        return tags

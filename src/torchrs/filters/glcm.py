@@ -96,14 +96,14 @@ class Cooccurrence:
         one, doubled = (torch.stack([n.square(), n.xlogy(n) * _STEPS], 1).round().long() for n in (counts, 2 * counts))
         return histogram_sums(codes, self.size, kinds, torch.stack([0 * one, 2 * one, doubled]))
 
-    @property
+    @cached_property
     def asm(self) -> Tensor:
         return (self._cell_sums[0] / (2 * self._divisor).square()).where(self.pairs > 0, 1)
 
     @property
     def entropy(self) -> Tensor:
         total = 2 * self._divisor
-        return (total.log() - self._cell_sums[1] / (total * _STEPS)).clamp_(min=0).where(self.pairs > 0, 0)
+        return (total.log() - self._cell_sums[1] / (total * _STEPS)).where(self.asm < 1, 0)
 
 
 MEASURES: dict[str, Callable[[Cooccurrence], Tensor]] = {

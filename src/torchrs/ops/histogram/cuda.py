@@ -27,11 +27,12 @@ def _histogram_sums(
     held = tl.zeros((COLS, BINS), tl.int32) + tl.load(starts + own, own < bins, 0)[None, :]
     row, end = top, tl.minimum(top + ROWS, rows) + SIZE - 1
     while row < end:
+        counted = col < tl.where(row - SIZE >= top, cols, 0)
         for layer in range(LAYERS):
             line = codes + (row + layer * height) * stride + col
             for right in range(SIZE):
                 entering = tl.load(line + right, real, -1)
-                leaving = tl.load(line + right - SIZE * stride, real & (row - SIZE >= top), -1)
+                leaving = tl.load(line + right - SIZE * stride, counted, -1)
                 held += (entering[:, None] == own[None, :]).to(tl.int32)
                 held -= (leaving[:, None] == own[None, :]).to(tl.int32)
         done = row - SIZE + 1
