@@ -32,6 +32,14 @@ def scene(bands=3, rows=30, cols=37, seed=0):
     return image.astype(np.float32), random.random((rows, cols)) > 0.1
 
 
+def components(image, valid):
+    """Two leading components by scikit-learn, NaN at nodata."""
+    planes = np.full((2, *valid.shape), np.nan)
+    reduction = make_pipeline(StandardScaler(), PCA(2, whiten=True, svd_solver="full"))
+    planes[:, valid] = reduction.fit_transform(image[:, valid].T.astype(float)).T
+    return planes
+
+
 def measures_by_scikit_image(grey, levels, row, col, size, offsets):
     """The measures at one pixel. Level `levels` marks nodata, and is cut out of the matrix."""
     reach, counts = size // 2 + 3, 0
@@ -86,15 +94,14 @@ def test_grey_levels_span_the_training_pixels():
 
 
 def test_local_statistics_match_scipy(device):
-    image, valid = scene(bands=2, rows=14, cols=17)
-    step = Texture((3, 7), measures=(), device=device).fit(image, valid=valid)
-    features = dict(zip(step.feature_names("rg"), step.transform(image, valid)[2:], strict=True))
+    image, valid = scene(bands=4, rows=14, cols=17)
+    step = Texture((3, 7), measures=(), n_components=2, device=device).fit(image, valid=valid)
+    features = dict(zip(step.feature_names("abcd"), step.transform(image, valid)[4:], strict=True))
     assert len(features) == 8
-    for (band, values), size in product(zip("rg", image.astype(float), strict=True), (3, 7)):
-        scaled = np.where(valid, (values - values[valid].mean()) / values[valid].std(), np.nan)
+    for (number, scaled), size in product(enumerate(components(image, valid), 1), (3, 7)):
         for name, function in (("mean", np.nanmean), ("deviation", np.nanstd)):
             expected = ndimage.generic_filter(scaled, function, size, mode="constant", cval=np.nan)
-            np.testing.assert_allclose(features[f"{band} {name} {size}x{size}"][valid], expected[valid], atol=1e-5)
+            np.testing.assert_allclose(features[f"pc{number} {name} {size}x{size}"][valid], expected[valid], atol=1e-5)
 
 
 def test_profiles_match_scikit_image(device):
@@ -102,10 +109,9 @@ def test_profiles_match_scikit_image(device):
     step = Morphology((3, 13), n_components=2, device=device).fit(image)
     features = dict(zip(step.feature_names("abcde"), step.transform(image)[5:], strict=True))
     assert len(features) == 8
-    reduction = make_pipeline(StandardScaler(), PCA(2, whiten=True))
-    components = reduction.fit_transform(image.reshape(5, -1).T.astype(float)).T.reshape(2, *image.shape[1:])
+    planes = components(image, np.ones(image.shape[1:], bool))
     for number, size, name in product((0, 1), (3, 13), ("opening", "closing")):
-        expected = getattr(morphology, name)(components[number], np.ones((size, size)), mode="ignore")
+        expected = getattr(morphology, name)(planes[number], np.ones((size, size)), mode="ignore")
         np.testing.assert_allclose(features[f"pc{number + 1} {name} {size}x{size}"], expected, atol=1e-4)
 
 

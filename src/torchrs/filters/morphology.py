@@ -30,8 +30,6 @@ class Morphology(WindowedStep):
         n_components: the most components to use.
     """
 
-    ROTATE = True
-
     def __init__(
         self, windows: int | Sequence[int] = (5, 13, 31), n_components: int = 6, device: Device = "auto"
     ) -> None:
@@ -53,5 +51,5 @@ class Morphology(WindowedStep):
         return profiles.flatten(0, 2)
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
-        outputs = product(self._sizes(), ("opening", "closing"), self._channel_names(input_names))
+        outputs = product(self._sizes(), ("opening", "closing"), self._channel_names())
         return [f"{channel} {operation} {size}x{size}" for size, operation, channel in outputs]

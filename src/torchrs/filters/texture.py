@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrs.core.arrays import to_numpy
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
-from torchrs.filters.base import Chip, leading_components, project, spectra
+from torchrs.filters.base import Chip, project, spectra
 from torchrs.filters.glcm import MEASURES, Cooccurrence, level_pairs
 from torchrs.filters.windowed import WindowedStep, listed
 from torchrs.ops.windows import MAX_WINDOW, window_reduce
@@ -31,7 +31,7 @@ def local_statistics(channel: Tensor, counts: Tensor, size: int) -> dict[str, Te
 
 
 class Texture(WindowedStep):
-    """Local statistics of a few channels, and GLCM measures of the first principal component.
+    """Local statistics of the leading principal components, and GLCM measures of the first.
 
     Args:
         windows: the odd sides of the windows, in pixels.
@@ -40,8 +40,7 @@ class Texture(WindowedStep):
             "correlation", "shade" and "prominence".
         levels: grey levels of the GLCM.
         offsets: (down, right) steps from a pixel to its partner. The pairs of all offsets fill one symmetric matrix.
-        n_components: the statistics are those of the bands if there are no more than this, and otherwise of this
-            many principal components.
+        n_components: the most components to use.
     """
 
     def __init__(
@@ -92,7 +91,7 @@ class Texture(WindowedStep):
 
     def _fit(self, chips: list[Chip], y: np.ndarray | None, groups: np.ndarray | None) -> None:
         super()._fit(chips, y, groups)
-        grey = leading_components(chips, 1)
+        grey = self.projection_[:1].copy()
         low, high = np.percentile(to_numpy(spectra(chips)) @ grey[0, :-1] + grey[0, -1], _SPAN)
         grey[0, -1] -= low
         # It projects the span of the grey levels onto 0 to 1.
@@ -127,6 +126,6 @@ class Texture(WindowedStep):
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         statistics, measures = self._wanted()
-        channels, windows = self._channel_names(input_names), [f"{size}x{size}" for size in self._sizes()]
+        channels, windows = self._channel_names(), [f"{size}x{size}" for size in self._sizes()]
         names = [f"{channel} {name} {window}" for window in windows for channel in channels for name in statistics]
         return names + [f"glcm {name} {window}" for window in windows for name in measures]

@@ -1,7 +1,7 @@
-"""The base of feature steps that look through several windows at a few channels of an image."""
+"""The base of feature steps that look through several windows at an image's leading principal components."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ def listed(values: Any) -> list[Any]:
 class WindowedStep(FeatureStep):
     """Its channels, `project(image, valid, projection_)`, have unit variance at the training pixels."""
 
-    # Whether the channels are principal components even when the bands are few enough to serve.
-    ROTATE: ClassVar[bool] = False
     windows: int | Sequence[int]
     n_components: int
 
@@ -35,9 +33,7 @@ class WindowedStep(FeatureStep):
     def _fit(self, chips: list[Chip], y: np.ndarray | None, groups: np.ndarray | None) -> None:
         _ = self.halo
         check_number("n_components", self.n_components, 1, whole=True)
-        self.projection_ = leading_components(chips, self.n_components, self.ROTATE)
+        self.projection_ = leading_components(chips, self.n_components, rotate=True)
 
-    def _channel_names(self, input_names: Sequence[str]) -> list[str]:
-        if len(self.projection_) == len(input_names) and not self.ROTATE:
-            return list(input_names)
+    def _channel_names(self) -> list[str]:
         return [f"pc{number + 1}" for number in range(len(self.projection_))]
