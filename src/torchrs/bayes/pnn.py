@@ -13,14 +13,15 @@ from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number, check_positive, check_shape
 from torchrs.core.folds import thin
 from torchrs.core.limits import MAX_VALUE
-from torchrs.core.memory import chunks
+from torchrs.core.memory import chunks, table_budget
 from torchrs.ops import Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import pairwise
 
 # Widths to try, as fractions of the samples' root-mean-square distance from their mean.
 _WIDTHS = 2 ** np.arange(-9, 0.1, 0.25)
-_MOST_LEFT_OUT = 3000
+# From 500 to 3,000 samples are left out in turn: as many as keep within this number of distances.
+_LEFT_OUT, _DISTANCES = (500, 3000), 10**8
 # Float32 kernel values stop at 2 ** -100, which is beyond the precision of a density above this.
 _LOG_FAINT = -75 * math.log(2)
 
@@ -81,12 +82,12 @@ class PNN(GenerativeClassifier):
         table, centres, weights = self._windows(device)
         spread = float(table.double().square().sum(1).mean().sqrt()) or 1.0
         self.sigmas_ = (spread * _WIDTHS).clip(1 / MAX_VALUE, MAX_VALUE)
-        rows = to_tensor(thin(to_numpy(labels), _MOST_LEFT_OUT), device)
+        rows = to_tensor(thin(to_numpy(labels), int(np.clip(_DISTANCES // len(table), *_LEFT_OUT))), device)
         counts, priors = labels.bincount().double(), to_tensor(self.class_log_prior_, device).exp()
         # Each class weighs as much as its prior. A lone sample, once left out, says nothing of the width.
         importance = (priors * (counts > 1) / labels[rows].bincount())[labels]
         scores = priors.new_zeros(len(self.sigmas_))
-        for chunk in chunks(len(rows), 4 * len(table) + 48 * len(counts), device):
+        for chunk in chunks(len(rows), 4 * len(table) + 48 * len(counts), device, table_budget(device) // 2):
             some = rows[chunk]
             queries = table[some]
             distances = pairwise(table, queries)
