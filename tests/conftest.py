@@ -44,3 +44,21 @@ def data():
     if not Path(os.environ.get("TORCHRS_DATA", ""), "landsat7_nc").is_dir():
         pytest.skip("TORCHRS_DATA does not name the data folder")
     return Path(os.environ["TORCHRS_DATA"])
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """A working folder with scene.tif and labels.gpkg. The value is the true map."""
+    from scenes import stripes, training_polygons, write_raster
+
+    monkeypatch.chdir(tmp_path)
+    image, truth = stripes()
+    write_raster("scene.tif", image)
+    training_polygons("labels.gpkg")
+    return truth
+
+
+def pytest_ignore_collect(collection_path):
+    """The array tests also run on machines without GDAL."""
+    needs_gdal = collection_path.name in ("raster", "workflow", "cli")
+    return True if needs_gdal and not (find_spec("rasterio") and find_spec("pyogrio")) else None
