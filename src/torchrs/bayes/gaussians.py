@@ -1,0 +1,156 @@
+"""A batch of Gaussian mixtures: its parameters, their factors, and the precision that they need."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import centred, find_centre, to_tensor
+from torchrs.core.errors import TorchrsError, check_shape
+from torchrs.ops.gaussian import Gaussians, log_densities
+
+# Float32 serves while no feature's variance is more than this many times what the other features leave of it.
+_MAX_INFLATION = 3e4
+
+
+class Mixtures(NamedTuple):
+    """Mixtures of any sizes, with their components end to end. Parameters are float64."""
+
+    sizes: Tensor  # (batch,) components of each mixture, at least 1
+    weights: Tensor  # (components,)
+    means: Tensor  # (components, features)
+    covariances: Tensor  # (components, features, features), or (components, features) diagonals
+
+    def owners(self) -> Tensor:
+        """(components,) the mixture of each component."""
+        return torch.repeat_interleave(self.sizes, output_size=len(self.weights))
+
+    def total(self, values: Tensor) -> Tensor:
+        """Add up (components, ...) within each mixture: (batch, ...)."""
+        return torch.segment_reduce(values, "sum", lengths=self.sizes, unsafe=True)
+
+    def components_of(self, members: Tensor) -> Tensor:
+        """The positions of the components of some mixtures, in the order of `members`."""
+        sizes = self.sizes[members]
+        moves = (self.sizes.cumsum(0)[members] - sizes.cumsum(0)).repeat_interleave(sizes)
+        return moves + torch.arange(len(moves), device=moves.device)
+
+    def select(self, members: Tensor) -> "Mixtures":
+        """Some of the mixtures, by position. They may repeat."""
+        components = self.components_of(members)
+        return Mixtures(self.sizes[members], *(part[components] for part in self[1:]))
+
+    def keep(self, wanted: Tensor) -> "Mixtures":
+        """Only the components in a (components,) mask, which must leave one in each mixture."""
+        kept = Mixtures(self.total(wanted.double()).long(), *(part[wanted] for part in self[1:]))
+        return kept._replace(weights=kept.weights / kept.total(kept.weights)[kept.owners()])
+
+    def apart(self) -> "Mixtures":
+        """Each component as a mixture of its own, still weighted."""
+        return self._replace(sizes=self.sizes.new_ones(len(self.weights)))
+
+
+def join(batches: Sequence[Mixtures]) -> Mixtures:
+    """Several batches as one."""
+    return Mixtures(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
+
+
+def diagonals(covariances: Tensor) -> Tensor:
+    """A (components, features) view of the variances."""
+    return covariances.diagonal(dim1=1, dim2=2) if covariances.ndim == 3 else covariances
+
+
+def _cholesky(covariances: Tensor) -> Tensor:
+    """Factor a batch, raising the diagonals of only those matrices that rounding left indefinite."""
+    factors, failed = torch.linalg.cholesky_ex(covariances)
+    for jitter in (1e-9, 1e-7, 1e-5, 1e-3):
+        if not failed.any():
+            break
+        rows = failed.nonzero()[:, 0]
+        raised = covariances[rows] + torch.diag_embed(jitter * diagonals(covariances)[rows])
+        factors[rows], failed[rows] = torch.linalg.cholesky_ex(raised)
+    if failed.any():
+        raise TorchrsError("A covariance is not positive definite. If the model was loaded, its file is damaged.")
+    return factors
+
+
+def whiten(covariances: Tensor) -> Tensor:
+    """The inverses of the lower Cholesky factors, in the shape of `covariances`."""
+    if covariances.ndim == 2:
+        return covariances.rsqrt()
+    identity = torch.eye(covariances.shape[1], dtype=covariances.dtype, device=covariances.device)
+    return torch.linalg.solve_triangular(_cholesky(covariances), identity, upper=False)
+
+
+def factorise(mixtures: Mixtures) -> tuple[Gaussians, torch.dtype]:
+    """The float64 form that `ops.gaussian` takes, and the cheapest precision in which it is accurate."""
+    sizes, weights, means, covariances = mixtures
+    whiteners = whiten(covariances)
+    precisions = whiteners.square().sum(1) if whiteners.ndim == 3 else whiteners.square()
+    offsets = weights.clamp_min(1e-300).log() + diagonals(whiteners).log().sum(1)
+    bounds = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+    # A mean far from the centre costs digits too, and so do variances near the bottom of float32's range.
+    inflation = precisions * (diagonals(covariances) + means.square() / 100 + 1e-18)
+    dtype = torch.float32 if inflation.max() <= _MAX_INFLATION else torch.float64
+    return Gaussians(bounds, means, whiteners, offsets - means.shape[1] / 2 * math.log(2 * math.pi)), dtype
+
+
+class Samples:
+    """Training samples less their mean, in whichever precision is asked for. `exact` always gives float64."""
+
+    def __init__(self, features: Tensor, centre: Tensor | None = None, exact: bool = False) -> None:
+        self.features, self.exact = features, exact
+        self.centre = find_centre(features) if centre is None else centre
+        self._copies: dict[torch.dtype, Tensor] = {}
+
+    def table(self, dtype: torch.dtype) -> Tensor:
+        """(samples, features)."""
+        dtype = torch.float64 if self.exact else dtype
+        if dtype not in self._copies:
+            self._copies[dtype] = centred(self.features, self.centre, dtype)
+        return self._copies[dtype]
+
+    def rows(self, rows: Tensor) -> Tensor:
+        """(..., features) float64 of some rows."""
+        return centred(self.features[rows], self.centre, torch.float64)
+
+    def spans(self, batch: int) -> Tensor:
+        """(batch, 2) spans that each cover every sample."""
+        return torch.tensor([0, len(self.features)], device=self.features.device).repeat(batch, 1)
+
+
+def restore(
+    sizes: np.ndarray, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, features: int,
+    device: torch.device,
+) -> Mixtures:  # fmt: skip
+    """Fitted state on a device, checked so that compiled loops can trust it."""
+    check_shape("weights_", weights, (weights.size,))
+    check_shape("means_", means, (len(weights), features))
+    check_shape("covariances_", covariances, means.shape if covariances.ndim < 3 else (*means.shape, features))
+    if sizes.dtype.kind != "i" or sizes.ndim != 1 or sizes.min() < 1 or sum(sizes.tolist()) != len(weights):
+        raise TorchrsError("The model is damaged: its mixtures' sizes do not add up to its components.")
+    parameters = (to_tensor(part, device, torch.float64) for part in (weights, means, covariances))
+    return Mixtures(to_tensor(sizes, device, torch.int64), *parameters)
+
+
+class Densities:
+    """Fitted mixtures, ready to score samples. Float64 samples are scored in float64.
+
+    Features that are not in the (features,) mask `used` add nothing to any distance.
+    """
+
+    def __init__(self, mixtures: Mixtures, used: Tensor | None = None) -> None:
+        self._centre = (mixtures.weights @ mixtures.means / mixtures.weights.sum()).float()
+        self.gaussians, self._dtype = factorise(mixtures._replace(means=mixtures.means - self._centre))
+        if used is not None:
+            self.gaussians.whiteners.mul_(used)
+        self._rounded = self.gaussians.to(self._dtype)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """(samples, batch) log densities."""
+        dtype = torch.promote_types(features.dtype, self._dtype)
+        gaussians = self._rounded if dtype == self._dtype else self.gaussians
+        return log_densities(centred(features, self._centre, dtype), gaussians)

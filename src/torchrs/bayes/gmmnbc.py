@@ -1,0 +1,139 @@
+"""One Gaussian mixture a class."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from torch import Tensor
+
+from torchrs.bayes.em import CovarianceModel, covariance_model, log_likelihoods, maximise, rounding_variance, run_em
+from torchrs.bayes.gaussians import Densities, Mixtures, Samples, diagonals, join
+from torchrs.bayes.likelihood import GaussianClassifier, by_class, class_moments, pooled_model
+from torchrs.bayes.posterior import Priors
+from torchrs.bayes.starts import k_means_start, size_ladder
+from torchrs.core.arrays import to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import check_number
+from torchrs.core.memory import chunks, table_budget
+
+_MAX_ITER = 100
+_TOL = 3e-3
+# Samples of a class on which its size is chosen, and the share of them that is held out.
+_SEARCH_SAMPLES = 6000
+_HELD_OUT = 0.3
+_PRICE = 2.0
+_RIDGES = (0.0, 0.003, 0.015, 0.06)
+
+
+class GMMNBC(GaussianClassifier):
+    """A naive Bayesian network whose one child node is a Gaussian mixture for each class.
+
+    Args:
+        n_components: the size of every mixture, or "auto" to choose each class's by held-out likelihood. A class
+            that is too small for a size gets fewer.
+        max_components: the largest size that "auto" tries.
+        covariance_type: "full", "tied" (within a class), "diag" or "spherical".
+        ridge: added to each variance, as a share of that feature's mean variance within classes; or "auto" to
+            choose it by how well held-out samples are classified.
+        n_init: starts for each class and size.
+        shrinkage: of each class's covariance towards the pooled one, as in `MaximumLikelihood`.
+        priors: None for the training frequencies, "uniform", numbers in class order, or a dict by class.
+        random_state: seeds the starts and the held-out samples.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Attributes:
+        ridge_: the ridge in use. See also `GaussianClassifier`.
+    """
+
+    def __init__(
+        self, n_components: int | str = "auto", *, max_components: int = 12, covariance_type: str = "full",
+        ridge: str | float = "auto", n_init: int = 1, shrinkage: str | float = "auto", priors: Priors = None,
+        random_state: Any = 0, device: Device = "auto",
+    ) -> None:  # fmt: skip
+        self.n_components, self.max_components, self.covariance_type = n_components, max_components, covariance_type
+        self.ridge, self.n_init, self.shrinkage, self.priors = ridge, n_init, shrinkage, priors
+        self.random_state, self.device = random_state, device
+
+    def _choices(self) -> tuple[list[int], tuple[float, ...]]:
+        """The sizes and the ridges to try."""
+        check_number("n_init", self.n_init, 1, whole=True)
+        check_number("max_components", self.max_components, 1, whole=True)
+        if self.n_components != "auto":
+            check_number("n_components, unless it is 'auto',", self.n_components, 1, whole=True)
+        if self.ridge != "auto":
+            check_number("ridge, unless it is 'auto',", self.ridge, 0)
+        sizes = size_ladder(self.max_components) if self.n_components == "auto" else [int(self.n_components)]
+        return sizes, _RIDGES if self.ridge == "auto" else (float(self.ridge),)
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        (ladder, ridges), random = self._choices(), check_random_state(self.random_state)
+        order = to_tensor(random.permutation(len(labels)), labels.device)
+        samples, spans = by_class(features[order], labels[order])
+        # Classes draw their starts in the order of their first samples, so that renaming them changes nothing.
+        turns = order[labels[order].argsort(stable=True)[spans[:, 0]]].argsort()
+        spans = spans[turns]
+        counts = spans.diff().clamp_max(_SEARCH_SAMPLES)
+        cuts, ends = spans[:, :1] + counts - (counts * _HELD_OUT).long(), spans[:, :1] + counts
+        training, held_out = torch.cat([spans[:, :1], cuts], 1), torch.cat([cuts, ends], 1)
+
+        models = self._models(samples, training, ridges)
+        sizes = self._sizes(ladder, (training if len(ladder) > 1 else spans).diff()[:, 0].tolist(), models[0].full)
+        candidates = [_best_mixtures(samples, training, held_out, sizes, model, random) for model in models]
+        errors = torch.stack([_squared_errors(samples, held_out, candidate) for candidate in candidates])
+        # A ridge must beat the first by a standard error, because few held-out samples choose badly.
+        gains = errors[0] - errors
+        best = int((gains.sum(1) - gains.norm(dim=1)).argmax())
+
+        self.ridge_ = ridges[best]
+        model = self._models(samples, spans, [self.ridge_])[0]
+        mixtures = run_em(samples, spans, candidates[best], model, _MAX_ITER, _TOL).mixtures
+        self._store(mixtures.keep(mixtures.weights > 1e-9).select(turns.argsort()), samples)
+
+    def _models(self, samples: Samples, spans: Tensor, ridges: Sequence[float]) -> list[CovarianceModel]:
+        """For each ridge, a model that shrinks each component towards the covariance of its class's span."""
+        kind = covariance_model(self.covariance_type)
+        sums = class_moments(samples, spans, kind.full)
+        targets = maximise(spans.new_ones(len(spans)), *sums, CovarianceModel(kind.full)).covariances
+        strength = max(1.0, self.n_features_in_ * kind.full / 4)
+        model = pooled_model(*sums, self.shrinkage)
+        model = model._replace(spherical=kind.spherical, tied=kind.tied, strength=strength, targets=targets)
+        floor, variances = model.floor + rounding_variance(samples.features), diagonals(targets).mean(0)
+        return [model._replace(floor=floor + ridge * variances) for ridge in ridges]
+
+    def _sizes(self, ladder: list[int], counts: list[int], full: bool) -> list[list[int]]:
+        """The size of every start of each class. In a search, a component must have more samples than features."""
+        least = 1 if len(ladder) == 1 else 8 + self.n_features_in_ * full
+        allowed = [sorted({min(size, max(1, count // least)) for size in ladder}) for count in counts]
+        return [[size for size in sizes for _ in range(self.n_init if size > 1 else 1)] for sizes in allowed]
+
+
+def _best_mixtures(
+    samples: Samples, training: Tensor, held_out: Tensor, sizes: list[list[int]], model: CovarianceModel,
+    random: np.random.RandomState,
+) -> Mixtures:  # fmt: skip
+    """Fit every start of every class as one batch, and keep each class's best on its held-out span."""
+    assert model.targets is not None
+    device, parts = training.device, []
+    for chunk in chunks(len(sizes), 8 * model.targets[0].nbytes * max(map(sum, sizes)), device, table_budget(device)):
+        classes = range(chunk.start, chunk.stop)
+        owners, trials = training.new_tensor([(c, size) for c in classes for size in sizes[c]]).T.contiguous()
+        start = k_means_start(samples, training[owners], trials, model.select(owners), random)
+        fitted = run_em(samples, training[owners], start, model.select(owners), _MAX_ITER, _TOL).mixtures
+        # A small price on each component keeps the luck of a few held-out samples from adding one.
+        scores = log_likelihoods(samples, held_out[owners], fitted) - _PRICE * trials
+        own = owners == owners.new_tensor(classes)[:, None]
+        parts.append(fitted.select(scores.where(own, -math.inf).argmax(1)))
+    return join(parts)
+
+
+def _squared_errors(samples: Samples, held_out: Tensor, mixtures: Mixtures) -> Tensor:
+    """(samples,) the squared error of the class probabilities, over each class's held-out span."""
+    densities, log_priors, errors = Densities(mixtures), held_out.diff()[:, 0].clamp_min(1).log(), []
+    for label, (first, last) in enumerate(held_out.tolist()):
+        probabilities = (densities(samples.table(torch.float32)[first:last]) + log_priors).softmax(1)
+        probabilities[:, label] -= 1
+        errors.append(probabilities.square().sum(1))
+    return torch.cat(errors)

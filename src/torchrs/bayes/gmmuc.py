@@ -1,0 +1,102 @@
+"""Unsupervised classification by a mixture that finds its own size."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import column_or_1d
+from torch import Tensor
+
+from torchrs.bayes.em import covariance_model, rounding_variance, run_em
+from torchrs.bayes.gaussians import Mixtures, Samples
+from torchrs.bayes.message_length import MAX_ITER, TOL, find_mixture
+from torchrs.bayes.mixture import MixtureModel
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import TorchrsError, check_number
+from torchrs.core.limits import MAX_CLASSES
+from torchrs.core.memory import chunks
+
+
+class GMMUC(MixtureModel):
+    """A Gaussian mixture whose size has the minimum message length. One component is one land class.
+
+    Args:
+        max_components, min_components: the sizes allowed. Make them equal to fix the size.
+        covariance_type: "full", "tied", "diag" or "spherical".
+        search_samples: the size is chosen on at most this many samples; the final EM uses all.
+        random_state: seeds that choice of samples, and the starts.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Attributes:
+        n_components_: the size found.
+        component_classes_: (components,) the class that most of a component's labelled samples have, or -1.
+        message_length_: in nats, on the samples of the search.
+        weights_, means_, covariances_: as in `GaussianMixture`, heaviest component first.
+    """
+
+    def __init__(
+        self, max_components: int = 16, *, min_components: int = 1, covariance_type: str = "full",
+        search_samples: int = 10_000, random_state: Any = 0, device: Device = "auto",
+    ) -> None:  # fmt: skip
+        self.max_components, self.min_components, self.covariance_type = max_components, min_components, covariance_type
+        self.search_samples, self.random_state, self.device = search_samples, random_state, device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to X (samples, features). y (samples,) holds class numbers from 0 up, and -1 where there is none.
+
+        The labelled classes' means seed the starts, and there are at least as many components as classes.
+        """
+        features = self._start_fit(X)
+        count, device = len(features), features.device
+        check_number("min_components", self.min_components, 1, MAX_CLASSES, whole=True)
+        check_number("max_components", self.max_components, self.min_components, MAX_CLASSES, whole=True)
+        check_number("search_samples", self.search_samples, self.max_components, whole=True)
+        model = covariance_model(self.covariance_type)
+        if count < self.min_components:
+            raise TorchrsError(f"min_components is {self.min_components}, but n_samples = {count}. Use fewer.")
+        labelled, classes, labels = _read_labels(y, count)
+        rows, random = to_tensor(labelled, device), check_random_state(self.random_state)
+        chosen = to_tensor(random.permutation(count)[: self.search_samples], device)
+        everything = Samples(features)
+        samples = Samples(features[chosen], everything.centre)
+
+        variances = samples.table(torch.float64).square().mean(0)
+        floor = rounding_variance(samples.features) + 1e-8 * variances + 1e-12 * (variances.max() + 1e-12)
+        shares = to_tensor(labels == np.arange(len(classes))[:, None], device).double()
+        guides = shares @ everything.rows(rows) / shares.sum(1, keepdim=True)
+        fewest = min(max(self.min_components, len(classes)), self.max_components)
+
+        mixture, model, self.message_length_ = find_mixture(
+            samples, model._replace(floor=floor), fewest, self.max_components, guides, random
+        )
+        if count > len(chosen):
+            mixture = run_em(everything, everything.spans(1), mixture, model, MAX_ITER, TOL).mixtures
+        order = mixture.weights.argsort(descending=True, stable=True)
+        self._store(Mixtures(mixture.sizes, *(part[order] for part in mixture[1:])), everything.centre)
+        self.n_components_ = len(order)
+        self.component_classes_ = self._name_components(features[rows], classes, labels)
+        return self
+
+    def _name_components(self, features: Tensor, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The class with most votes from the labelled samples in each component, or -1."""
+        votes = np.zeros((self.n_components_, len(classes) + 1), np.int64)
+        for chunk in chunks(len(labels), self._row_bytes(), features.device):
+            np.add.at(votes, (to_numpy(self._classify(features[chunk], False).winners), labels[chunk] + 1), 1)
+        return np.append(-1, classes)[votes.argmax(1)]
+
+
+def _read_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labelled rows, their distinct classes, and each row's position among those."""
+    try:
+        numbers = np.full(count, -1.0) if y is None else column_or_1d(to_numpy(y), dtype=np.float64)
+    except ValueError:
+        numbers = np.empty(0)
+    if len(numbers) != count or not (np.isfinite(numbers) & (numbers >= -1) & (numbers == numbers.round())).all():
+        raise TorchrsError(f"y must hold, for each of the {count:,} samples, a whole number from 0 up, or -1 for none.")
+    rows = np.flatnonzero(numbers >= 0)
+    classes, labels = np.unique(numbers[rows].astype(np.int64), return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise TorchrsError(f"y holds {len(classes):,} classes, and the limit is {MAX_CLASSES}.")
+    return rows, classes, labels

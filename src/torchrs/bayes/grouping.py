@@ -1,0 +1,73 @@
+"""Dividing features into groups."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.cluster.hierarchy import cut_tree, leaves_list, ward
+from torch import Tensor
+
+from torchrs.bayes.gaussians import Densities
+from torchrs.bayes.likelihood import by_class, class_gaussians
+from torchrs.core.arrays import to_numpy
+from torchrs.core.errors import TorchrsError, check_choice, check_number
+from torchrs.core.folds import grouped_splits, thin
+
+_TRIAL_SAMPLES = 3000
+
+
+def correlated_groups(features: Tensor, labels: Tensor, count: int, grouping: str) -> list[list[int]]:
+    """Up to `count` groups, from Ward's tree of the features' correlations within classes.
+
+    "together" cuts the tree, so that the groups are as independent as may be. "spread" deals its leaves out in
+    turn, so that each group sees the whole spectrum. "auto" spreads only if that is clearly more accurate.
+    """
+    check_number("groups", count, 1, whole=True)
+    check_choice("grouping", grouping, ("auto", "together", "spread"))
+    count = min(count, features.shape[1])
+    if count == 1:
+        return [list(range(features.shape[1]))]
+    pooled = to_numpy(class_gaussians(*by_class(features, labels), 1.0).covariances[0])
+    deviations = np.sqrt(pooled.diagonal())
+    correlations = np.abs(pooled / deviations / deviations[:, None])
+    tree = ward(np.sqrt(1 - correlations[np.triu_indices(len(pooled), 1)].clip(0, 1)))
+    numbers = cut_tree(tree, count)[:, 0]
+    together = sorted(np.flatnonzero(numbers == number).tolist() for number in np.unique(numbers))
+    spread = sorted(sorted(leaves_list(tree)[first::count].tolist()) for first in range(count))
+    if grouping != "auto":
+        return together if grouping == "together" else spread
+    rows = thin(to_numpy(labels), _TRIAL_SAMPLES)
+    kept, dealt = (_held_out_hits(features[rows], labels[rows], groups) for groups in (together, spread))
+    # McNemar's test, at two deviations.
+    return spread if dealt.sum() - kept.sum() > 2 * np.sqrt((dealt != kept).sum()) else together
+
+
+def _held_out_hits(features: Tensor, labels: Tensor, groups: list[list[int]]) -> np.ndarray:
+    """(samples,) whether cross-validation gets each right, with one Gaussian for each class and group."""
+    hits = np.zeros(len(labels), bool)
+    for train, test in grouped_splits(to_numpy(labels), None, 3):
+        scores = labels[train].bincount().log()
+        for group in groups:
+            samples, spans = by_class(features[train][:, group], labels[train])
+            gaussians = class_gaussians(samples, spans, "auto")
+            scores = scores + Densities(gaussians)(features[test][:, group] - samples.centre)
+        hits[test] = to_numpy(scores.argmax(1) == labels[test])
+    return hits
+
+
+def checked_groups(groups: Any, features: int) -> list[list[int]]:
+    """A user's groups as lists, with any features that they leave out as one more group."""
+    try:
+        lists = [list(group) for group in (groups.values() if isinstance(groups, Mapping) else groups)]
+    except TypeError:
+        lists = []
+    members = [member for group in lists for member in group]
+    if not lists or not all(lists) or not all(isinstance(m, Integral) and 0 <= int(m) < features for m in members):
+        raise TorchrsError(
+            f"groups must be a number, or lists of feature positions from 0 to {features - 1}; not {groups!r}."
+        )
+    if len(set(members)) < len(members):
+        raise TorchrsError("groups names a feature twice, which would count its evidence twice. Name each once.")
+    rest = sorted(set(range(features)) - set(members))
+    return [[int(member) for member in group] for group in lists] + ([rest] if rest else [])

@@ -1,0 +1,110 @@
+"""The hierarchical naive Bayesian classifier: groups of features as child nodes."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from torchrs.bayes.em import covariance_model
+from torchrs.bayes.gmmnbc import GMMNBC
+from torchrs.bayes.grouping import checked_groups, correlated_groups
+from torchrs.bayes.likelihood import automatic_strength
+from torchrs.bayes.posterior import GenerativeClassifier, Priors
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import TorchrsError, check_shape
+from torchrs.core.estimator import Classifier
+from torchrs.core.folds import grouped_splits
+
+Groups = int | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+
+
+def result_table(classifier: Classifier, features: Tensor, labels: Tensor) -> np.ndarray:
+    """(results, classes) log P(result | class), counted on held-out samples."""
+    known = to_numpy(labels)
+    classes = known.max() + 1
+    # One imagined sample a class, mostly right, so that no result rules a class out.
+    counts = (np.eye(classes) + 1 / classes) / 2
+    for train, test in grouped_splits(known, None, 5):
+        fitted = clone(classifier).fit(features[train], labels[train])
+        np.add.at(counts, (to_numpy(fitted.classify(features[test]).winners), known[test]), 1)
+    return np.log(counts / counts.sum(0))
+
+
+class HNBC(GenerativeClassifier):
+    """A naive Bayesian network whose child nodes are groups of features.
+
+    A node is a Gaussian mixture for each class, as in `GMMNBC`, or the result of an intermediate classifier.
+
+    Args:
+        groups: how many groups to form by correlation; or lists of 0-based feature positions, which may be the
+            values of a dict. Features that the lists leave out make one more group.
+        grouping: for a number of groups, "together" puts correlated features in one group, "spread" shares
+            them out evenly, and "auto" spreads only where cross-validation finds that clearly better.
+        classifiers: None for mixtures everywhere; a torchrs classifier for every group; or a list with one of
+            those for each group.
+        n_components, max_components, covariance_type, ridge, shrinkage: of the mixtures, as in `GMMNBC`.
+        priors: None for the training frequencies, "uniform", numbers in class order, or a dict by class.
+        random_state: seeds the mixtures.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Attributes:
+        groups_: the feature positions of each node.
+        nodes_: the fitted `GMMNBC` or intermediate classifier of each node.
+        tables_: for each node None, or (results, classes) log P(result | class).
+    """
+
+    def __init__(
+        self, groups: Groups = 3, *, grouping: str = "auto", classifiers: Any = None, n_components: int | str = "auto",
+        max_components: int = 12, covariance_type: str = "full", ridge: str | float = "auto",
+        shrinkage: str | float = "auto", priors: Priors = None, random_state: Any = 0, device: Device = "auto",
+    ) -> None:  # fmt: skip
+        self.groups, self.grouping, self.classifiers = groups, grouping, classifiers
+        self.n_components, self.max_components, self.covariance_type = n_components, max_components, covariance_type
+        self.ridge, self.shrinkage, self.priors = ridge, shrinkage, priors
+        self.random_state, self.device = random_state, device
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        if isinstance(self.groups, Integral):
+            self.groups_ = correlated_groups(features, labels, int(self.groups), self.grouping)
+        else:
+            self.groups_ = checked_groups(self.groups, features.shape[1])
+        shared = ("n_components", "max_components", "covariance_type", "ridge", "shrinkage", "random_state")
+        mixtures = GMMNBC(**{name: getattr(self, name) for name in shared})
+        # The nodes' errors add up, so together they need the shrinkage of all their features.
+        strength = automatic_strength(features.shape[1] if covariance_model(self.covariance_type).full else 1)
+        if self.shrinkage == "auto" and strength > 1:
+            mixtures.set_params(shrinkage=strength)
+        self.nodes_: list[Classifier] = []
+        self.tables_: list[np.ndarray | None] = []
+        for group, classifier in zip(self.groups_, self._intermediates(), strict=True):
+            node = clone(mixtures if classifier is None else classifier).set_params(device=features.device)
+            own = features[:, group]
+            self.tables_.append(None if classifier is None else result_table(node, own, labels))
+            self.nodes_.append(node.fit(own, labels))
+
+    def _intermediates(self) -> list[Classifier | None]:
+        count = len(self.groups_)
+        given = list(self.classifiers) if isinstance(self.classifiers, list | tuple) else [self.classifiers] * count
+        if len(given) != count or not all(item is None or isinstance(item, Classifier) for item in given):
+            raise TorchrsError(f"classifiers must be None, a torchrs classifier, or a list of {count}, one a group.")
+        return given
+
+    def _row_bytes(self) -> int:
+        return super()._row_bytes() + 8 * self.n_features_in_ + max(node._row_bytes() for node in self.nodes_)
+
+    def _log_likelihoods(self, features: Tensor) -> Tensor:
+        total = features.new_zeros(len(features), len(self.classes_), dtype=torch.float64)
+        for group, node, table in zip(self.groups_, self.nodes_, self.tables_, strict=True):
+            own = features[:, group].contiguous()
+            check_shape("a group", own[0], (node.n_features_in_,))
+            if table is None:
+                assert isinstance(node, GMMNBC)
+                total += node._log_likelihoods(own)
+            else:
+                total += to_tensor(table, features.device)[node._classify(own, False).winners]
+        return total

@@ -1,0 +1,150 @@
+"""One Gaussian a class: the maximum-likelihood classifier."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import chdtri
+from torch import Tensor
+
+from torchrs.bayes.em import CovarianceModel, expect, maximise
+from torchrs.bayes.gaussians import Densities, Mixtures, Samples, diagonals, restore
+from torchrs.bayes.posterior import GenerativeClassifier, Priors
+from torchrs.core.arrays import Array, like, to_numpy, to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import TorchrsError, check_number, check_shape
+from torchrs.core.estimator import Prediction
+from torchrs.ops.gaussian import Gaussians, Moments
+
+
+def by_class(features: Tensor, labels: Tensor) -> tuple[Samples, Tensor]:
+    """The samples sorted by class, and (classes, 2) spans."""
+    counts = labels.bincount()
+    ends = counts.cumsum(0)
+    return Samples(features[labels.argsort(stable=True)]), torch.stack([ends - counts, ends], 1)
+
+
+def class_moments(
+    samples: Samples, spans: Tensor, full: bool, memberships: Tensor | None = None
+) -> tuple[Moments, Tensor]:
+    """The sums of each span, weighted by (classes, samples) memberships, and the points they are taken about."""
+    table, bounds = samples.table(torch.float64), torch.arange(len(spans) + 1, device=spans.device)
+    origins = table[spans[:, 0]]
+    # A lone component takes all the responsibility, whatever its shape.
+    flat = Gaussians(bounds, origins, torch.zeros_like(origins), origins.new_zeros(len(spans)))
+    return expect(table, spans, flat, full, memberships)
+
+
+def automatic_strength(features: int) -> float:
+    """How many samples the target of shrinkage counts as. It grows with the number of entries in a covariance."""
+    return max(1.0, features**2 / 50)
+
+
+def pooled_model(sums: Moments, origins: Tensor, shrinkage: str | float) -> CovarianceModel:
+    """The model that shrinks each class's covariance towards the pooled one, given the classes' sums."""
+    (classes, features), full = origins.shape, sums.squares.ndim == 3
+    tied = maximise(torch.tensor([classes], device=origins.device), sums, origins, CovarianceModel(full, tied=True))
+    pooled = tied.covariances[:1]
+    variances = diagonals(pooled)[0] + tied.weights @ (tied.means - tied.weights @ tied.means).square()
+    if full:
+        # With few samples a feature, even the pooled covariance has directions that are thin by chance.
+        pooled = pooled.lerp(diagonals(pooled).diag_embed(), features / (features + 20 * sums.masses.sum()))
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        strength = automatic_strength(features if full else 1)
+    else:
+        check_number("shrinkage, unless it is 'auto',", shrinkage, 0)
+        strength = float(shrinkage) if float(shrinkage) > 1 else 0
+    shares = strength / (strength + sums.masses) if strength else torch.full_like(sums.masses, float(shrinkage))
+    return CovarianceModel(full, shares=shares, pooled=pooled, floor=(1e-8 * variances).where(variances > 1e-60, 1))
+
+
+def class_gaussians(
+    samples: Samples, spans: Tensor, shrinkage: str | float, memberships: Tensor | None = None
+) -> Mixtures:
+    """One shrunk Gaussian for each span, with means relative to `samples.centre`."""
+    sums = class_moments(samples, spans, True, memberships)
+    return maximise(spans.new_ones(len(spans)), *sums, pooled_model(*sums, shrinkage))
+
+
+class GaussianClassifier(GenerativeClassifier):
+    """A classifier with one mixture a class. Subclasses end `_fit` with `_store`.
+
+    Attributes:
+        n_components_: (classes,) the size of each class's mixture.
+        weights_, means_, covariances_: of the components, class after class.
+        varying_: (features,) false for those that were constant in training, which prediction ignores.
+    """
+
+    def _store(self, mixtures: Mixtures, samples: Samples) -> None:
+        self.n_components_, self.weights_ = to_numpy(mixtures.sizes), to_numpy(mixtures.weights)
+        self.means_, self.covariances_ = to_numpy(mixtures.means + samples.centre), to_numpy(mixtures.covariances)
+        self.varying_ = to_numpy(samples.features.amin(0) < samples.features.amax(0))
+
+    def _densities(self, device: torch.device) -> Densities:
+        def build() -> Densities:
+            check_shape("n_components_", self.n_components_, self.classes_.shape)
+            check_shape("varying_", self.varying_, (self.n_features_in_,))
+            state = self.n_components_, self.weights_, self.means_, self.covariances_
+            return Densities(restore(*state, self.n_features_in_, device), to_tensor(self.varying_, device))
+
+        return self._derived(("densities", device), build)
+
+    def _log_likelihoods(self, features: Tensor) -> Tensor:
+        return self._densities(features.device)(features)
+
+
+class MaximumLikelihood(GaussianClassifier):
+    """The Gaussian maximum-likelihood classifier.
+
+    Args:
+        shrinkage: the share of the pooled covariance in each class's, from 0 (quadratic discriminant analysis)
+            to 1 (linear); or, above 1, the number of samples that the pooled covariance counts as. "auto" is
+            features^2 / 50 samples, which is much for a small class in many bands and little otherwise.
+        reject: a probability, such as 0.001. A sample is rejected if a true member of its best class would lie
+            further from the mean less often than this. None rejects nothing.
+        reject_label: what `predict` gives for a rejected sample; by default -1, or "rejected" among text labels.
+        priors: None for the training frequencies, "uniform", numbers in class order, or a dict by class.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    """
+
+    ROUTES = ("accepted", "rejected")
+
+    def __init__(
+        self, shrinkage: str | float = "auto", *, reject: float | None = None, reject_label: Any = None,
+        priors: Priors = None, device: Device = "auto",
+    ) -> None:  # fmt: skip
+        self.shrinkage, self.reject, self.reject_label = shrinkage, reject, reject_label
+        self.priors, self.device = priors, device
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        samples, spans = by_class(features, labels)
+        self._store(class_gaussians(samples, spans, self.shrinkage), samples)
+        self._greatest_distance()
+
+    def _greatest_distance(self) -> float:
+        """The squared Mahalanobis distance beyond which a sample is rejected."""
+        if self.reject is not None:
+            check_number("reject", self.reject, 0, 1)
+        return float(chdtri(max(1, self.varying_.sum()), self.reject or 0))
+
+    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+        densities, limit = self._log_likelihoods(features), self._greatest_distance()
+        prediction = self._posterior(densities, probabilities)
+        winners = prediction.winners
+        if not self.reject:
+            return prediction._replace(routes=torch.zeros_like(winners))
+        lowest = self._densities(features.device).gaussians.offsets - limit / 2
+        return prediction._replace(routes=(densities.gather(1, winners[:, None])[:, 0] < lowest[winners]).long())
+
+    def predict(self, X: Any) -> Array:
+        """The class of each sample, or `reject_label`."""
+        if not self.reject:
+            return super().predict(X)
+        winners, _, routes = self.classify(X)
+        assert routes is not None
+        text = self.classes_.dtype.kind in "OU"
+        label = ("rejected" if text else -1) if self.reject_label is None else self.reject_label
+        if label in self.classes_.tolist():
+            raise TorchrsError(f"The label for rejected samples, {label!r}, is a class. Set reject_label to another.")
+        labels = np.array([*self.classes_.tolist(), label], None if text == isinstance(label, str) else object)
+        return like(labels[to_numpy(winners.where(routes == 0, len(self.classes_)))], X)

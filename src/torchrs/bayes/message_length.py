@@ -1,0 +1,138 @@
+"""Finding the size of a mixture by minimum message length."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.bayes.em import CovarianceModel, expect, maximise, run_em
+from torchrs.bayes.gaussians import Mixtures, Samples, diagonals, factorise, join, whiten
+from torchrs.bayes.starts import partition, size_ladder, spread_means
+from torchrs.core.memory import chunks, table_budget
+
+MAX_ITER = 200
+TOL = 2e-4
+# Every candidate gets a few steps, and only the most promising run to the end.
+_TRIAL_STEPS = 8
+_FINALISTS = 3
+# How alike the components' covariances may be assumed to be, as the samples that their average counts for.
+_STRENGTHS = (1000.0, 100.0, 15.0, 2.0)
+
+
+class Found(NamedTuple):
+    """One mixture, the model that it was fitted under, and its message length in nats."""
+
+    mixture: Mixtures
+    model: CovarianceModel
+    length: float
+
+
+def message_lengths(mixtures: Mixtures, likelihoods: Tensor, count: int, model: CovarianceModel) -> Tensor:
+    """(batch,) nats to state each mixture and then `count` samples, whose mean log densities are given.
+
+    A number that m samples determine costs log(m) / 2. The average covariance is stated first, and each
+    component's as a departure from it, so alike components are cheap.
+    """
+    _, weights, means, covariances = mixtures
+    features, masses = means.shape[1], count * weights
+    spread = model.spread_parameters(features)
+    costs = (features * masses.log1p() + math.log(count)) / 2
+    if not model.tied:
+        averages = mixtures.total(weights.view(-1, *[1] * (covariances.ndim - 1)) * covariances)
+        own = whiten(covariances)
+        common = whiten(averages)[mixtures.owners()]
+        ratios = torch.linalg.solve_triangular(common, own, upper=False, left=False) if model.full else own / common
+        divergences = (ratios.square().flatten(1).sum(1) - features) / 2 - diagonals(ratios).log().sum(1)
+        costs += spread / 2 * (masses / model.strength).log1p() * (mixtures.sizes > 1)[mixtures.owners()]
+        costs += model.strength * divergences
+    return mixtures.total(costs) + spread / 2 * math.log(count) - count * likelihoods
+
+
+def _removals(mixture: Mixtures) -> Mixtures:
+    """One mixture without each of its components in turn."""
+    size = len(mixture.weights)
+    copies = mixture.select(mixture.sizes.new_zeros(size))
+    return copies.keep(~torch.eye(size, dtype=torch.bool, device=mixture.sizes.device).flatten())
+
+
+def _splits(samples: Samples, mixture: Mixtures, model: CovarianceModel) -> Mixtures:
+    """One mixture with each of its components in turn cut in two.
+
+    The cut crosses the direction in which the component's samples are widest, measured against the average
+    component, because a direction in which all are wide is only noise.
+    """
+    sizes, weights, means, covariances = mixture
+    sums = expect(samples.table(torch.float64), samples.spans(1), factorise(mixture)[0], True)
+    scatters = maximise(sizes, *sums, CovarianceModel(floor=model.floor)).covariances
+    size, average = len(weights), torch.tensordot(weights, scatters, 1)
+    if size == 1:
+        average = average.diagonal().diag_embed()
+    whitener = whiten(average[None])
+    lengths, axes = torch.linalg.eigh(whitener @ scatters @ whitener.mT)
+    longest = torch.linalg.solve_triangular(whitener, axes[:, :, -1:] * lengths[:, -1:, None].sqrt(), upper=False)
+    # The halves of a Gaussian have their means 0.8 deviations from the cut.
+    steps, own = 0.8 * longest[:, :, 0], torch.arange(size, device=weights.device)
+    narrower = scatters - steps[:, :, None] * steps[:, None]
+    narrower = narrower.lerp(covariances, 0.1) if model.full else narrower.diagonal(dim1=1, dim2=2)
+
+    def halved(old: Tensor, one: Tensor, other: Tensor) -> Tensor:
+        table = torch.cat([old.expand(size, *old.shape), other[:, None]], 1)
+        table[own, own] = one
+        return table.flatten(0, 1)
+
+    return Mixtures(
+        own.new_full((size,), size + 1),
+        halved(weights, weights / 2, weights / 2),
+        halved(means, means - steps, means + steps),
+        halved(covariances, narrower, narrower),
+    )
+
+
+def _shortest(samples: Samples, candidates: Mixtures, model: CovarianceModel, trial_steps: int = _TRIAL_STEPS) -> Found:
+    """Run EM on candidates, and keep the one with the shortest message."""
+    count, device = len(samples.features), samples.features.device
+    for steps, kept in ((trial_steps, _FINALISTS), (MAX_ITER, 1)):
+        members = torch.arange(len(candidates.sizes), device=device)
+        member_bytes = 8 * candidates.covariances[0].nbytes * int(candidates.sizes.max())
+        fits = [
+            run_em(samples, samples.spans(len(members[chunk])), candidates.select(members[chunk]), model, steps, TOL)
+            for chunk in chunks(len(members), member_bytes, device, table_budget(device))
+        ]
+        candidates = join([fit.mixtures for fit in fits])
+        lengths = message_lengths(candidates, torch.cat([fit.likelihoods for fit in fits]), count, model)
+        candidates = candidates.select(lengths.argsort(stable=True)[:kept])
+    return Found(candidates, model, float(lengths.min()))
+
+
+def _search(
+    samples: Samples, model: CovarianceModel, fewest: int, most: int, guides: Tensor, random: np.random.RandomState
+) -> Found:
+    """Start mixtures of many sizes; then remove or split a component of the best while its message gets shorter."""
+    sizes = torch.tensor(sorted({max(size, fewest) for size in size_ladder(most)}), device=guides.device)
+    spans = samples.spans(len(sizes))
+    starts = partition(samples, spans, sizes, spread_means(samples, spans, sizes, random, guides), model, moves=10)
+    best = _shortest(samples, starts, model, 5 * _TRIAL_STEPS)
+    for _ in range(2 * most):
+        size, rivals = len(best.mixture.weights), []
+        if size > fewest:
+            rivals.append(_shortest(samples, _removals(best.mixture), model))
+        if size < most:
+            rivals.append(_shortest(samples, _splits(samples, best.mixture, model), model))
+        if not any(rival.length < best.length for rival in rivals):
+            break
+        best = min(rivals, key=lambda rival: rival.length)
+    return best
+
+
+def find_mixture(
+    samples: Samples, model: CovarianceModel, fewest: int, most: int, guides: Tensor, random: np.random.RandomState
+) -> Found:
+    """The mixture of `fewest` to `most` components with the shortest message, over all strengths of shrinkage.
+
+    Every start has means at `guides` (means, features).
+    """
+    most = max(fewest, min(most, len(samples.features) // 4))
+    models = [model] if model.tied else [model._replace(strength=strength) for strength in _STRENGTHS]
+    return min((_search(samples, one, fewest, most, guides, random) for one in models), key=lambda found: found.length)

@@ -1,0 +1,266 @@
+"""Gaussian mixtures on the CPU: a block of samples is scored and summed while it is in the cache."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrs.core.memory import table_budget
+from torchrs.ops.gaussian import Gaussians
+from torchrs.ops.jit import inline, scratch, threaded
+from torchrs.ops.pairwise.cpu import locate, measure_four, place, tile_width
+from torchrs.ops.simd import (
+    Pointer,
+    Vector,
+    count,
+    exp2,
+    fill,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    pack,
+    pointer,
+    store,
+    total,
+    where,
+    wide,
+    width,
+)
+
+_LOG2_E = math.log2(math.e)
+_BLOCK = 512
+# Rows a little longer than a block do not all land in the same cache sets.
+_ROW = _BLOCK + 16
+_FARTHEST = 1e36
+_NEGLIGIBLE = 1e-18
+
+
+@inline
+def _distances(tile: Pointer, spare: Pointer, means: Any, whiteners: Any, c: int) -> Vector:
+    """Squared Mahalanobis distances of a tile from component c."""
+    features, rows = means.shape[1], whiteners.shape[1]
+    mean, matrix = pointer(means, c * features), pointer(whiteners, c * rows * features)
+    result = zero = wide(tile)
+    if rows == 1:
+        for f in range(features):
+            z = (load(tile, f * width(zero), zero) - mean[f]) * matrix[f]
+            result = result + z * z
+        return result
+    for f in range(features):
+        store(spare, f * width(zero), load(tile, f * width(zero), zero) - mean[f])
+    for row in range(0, rows, 4):
+        top = pointer(matrix, row * features)
+        four = top, pointer(top, features), pointer(top, 2 * features), pointer(top, 3 * features)
+        p, q, r, s = measure_four(spare, four, min(row + 4, features), False)
+        result = result + (p * p + q * q) + (r * r + s * s)
+    return result
+
+
+@inline
+def _mix(tile: Pointer, spare: Pointer, shares: Pointer, stride: int, gaussians: Any, b: int) -> tuple[Vector, Vector]:
+    """Write each component's density over the highest into `shares`. Returns that highest score, and their sum."""
+    bounds, means, whiteners, offsets = gaussians
+    sums = zero = wide(tile)
+    highest = fill(zero, -math.inf)
+    for k in range(bounds[b + 1] - bounds[b]):
+        c = bounds[b] + k
+        scores = offsets[c] - 0.5 * minimum(_distances(tile, spare, means, whiteners, c), _FARTHEST)
+        highest = maximum(highest, scores)
+        store(shares, k * stride, scores)
+    for k in range(bounds[b + 1] - bounds[b]):
+        share = exp2((load(shares, k * stride, zero) - highest) * _LOG2_E)
+        sums = sums + share
+        store(shares, k * stride, share)
+    return highest, sums
+
+
+@inline
+def _fill_tile(tile: Pointer, samples: Any, start: int, filled: int) -> None:
+    features = samples.shape[1]
+    for position in range(width(wide(tile))):
+        place(tile, position, pointer(samples, (start + min(position, filled - 1)) * features), features)
+
+
+@inline
+def _add_log(highest: Vector, sums: Vector) -> Vector:
+    """highest + log(sums), for sums of at least 1."""
+    # Halving brings the sums near 1, where the series of 2 atanh((s - 1) / (s + 1)) is short.
+    for power in (16, 8, 4, 2, 1):
+        large = fill(sums, (1 << power) / math.sqrt(2)) <= sums
+        sums = where(large, sums * (1 / (1 << power)), sums)
+        highest = where(large, highest + power * math.log(2), highest)
+    ratio, series = (sums - 1.0) / (sums + 1.0), fill(sums, 0.0)
+    for odd in range(19, 0, -2):
+        series = series * (ratio * ratio) + 2 / odd
+    return highest + ratio * series
+
+
+@threaded
+def _log_densities(
+    thread: int, task: int, samples: Any, bounds: Any, means: Any, whiteners: Any, offsets: Any, out: Any, reals: Any
+) -> None:
+    features, batch, lanes = samples.shape[1], out.shape[1], width(wide(samples))
+    tile = pointer(reals, thread * reals.shape[1])
+    spare, shares = pointer(tile, features * lanes), pointer(tile, 2 * features * lanes)
+    for start in range(task * _BLOCK, min((task + 1) * _BLOCK, len(samples)), lanes):
+        filled = min(lanes, len(samples) - start)
+        _fill_tile(tile, samples, start, filled)
+        for b in range(batch):
+            highest, sums = _mix(tile, spare, shares, lanes, (bounds, means, whiteners, offsets), b)
+            store(spare, 0, _add_log(highest, sums) if bounds[b + 1] - bounds[b] > 1 else highest)
+            for position in range(filled):
+                out[start + position, b] = spare[position]
+
+
+@inline
+def _add_four(sums: Any, factor: Vector, vectors: Any) -> Any:
+    p, q, r, s = vectors
+    return sums[0] + factor * p, sums[1] + factor * q, sums[2] + factor * r, sums[3] + factor * s
+
+
+@inline
+def _load_four(rows: Pointer, at: int) -> Any:
+    zero = narrow(rows)
+    return (
+        load(rows, at, zero),
+        load(rows, at + _ROW, zero),
+        load(rows, at + 2 * _ROW, zero),
+        load(rows, at + 3 * _ROW, zero),
+    )
+
+
+@inline
+def _flush_four(target: Pointer, sums: Any) -> None:
+    target[0] += total(sums[0])
+    target[1] += total(sums[1])
+    target[2] += total(sums[2])
+    target[3] += total(sums[3])
+
+
+@inline
+def _add_products(target: Pointer, side: int, rows: Pointer, shares: Pointer, size: int, weighted: Pointer) -> None:
+    """Add rows diag(shares) rows' to the lower triangle of a (side, side) matrix, 4 x 4 entries at a time."""
+    zero = narrow(rows)
+    for i in range(0, side, 4):
+        for row in range(4):
+            for at in range(0, size, width(zero)):
+                store(weighted, row * _ROW + at, load(rows, (i + row) * _ROW + at, zero) * load(shares, at, zero))
+        for j in range(0, i + 4, 4):
+            a = b = c = d = (zero, zero, zero, zero)
+            for at in range(0, size, width(zero)):
+                (p, q, r, s), right = _load_four(weighted, at), _load_four(rows, j * _ROW + at)
+                a, b = _add_four(a, p, right), _add_four(b, q, right)
+                c, d = _add_four(c, r, right), _add_four(d, s, right)
+            _flush_four(pointer(target, i * side + j), a)
+            _flush_four(pointer(target, (i + 1) * side + j), b)
+            _flush_four(pointer(target, (i + 2) * side + j), c)
+            _flush_four(pointer(target, (i + 3) * side + j), d)
+
+
+@inline
+def _add_squares(target: Pointer, side: int, rows: Pointer, shares: Pointer, size: int) -> None:
+    """Add the weighted squares of each row to a (2, side) matrix, above its weighted values."""
+    zero = narrow(rows)
+    for row in range(side):
+        squares = values = zero
+        for at in range(0, size, width(zero)):
+            x = load(rows, row * _ROW + at, zero)
+            weighted = x * load(shares, at, zero)
+            squares, values = squares + weighted * x, values + weighted
+        target[row] += total(squares)
+        target[side + row] += total(values)
+
+
+@inline
+def _gather(rows: Pointer, tiles: Pointer, shares: Pointer, size: int, mean: Pointer, features: int) -> int:
+    """Rows of x - mean, for the samples whose share counts. Moves their shares to the front."""
+    zero, lanes, kept = narrow(tiles), width(wide(tiles)), 0
+    for at in range(0, size, width(zero)):
+        share = load(shares, at, zero)
+        counted = fill(zero, _NEGLIGIBLE) < share
+        if count(counted) == 0:
+            continue
+        column = locate(tiles, at, features)
+        for f in range(features):
+            store(rows, f * _ROW + kept, pack(counted, load(column, f * lanes, zero) - mean[f]))
+        store(shares, kept, pack(counted, share))
+        kept += count(counted)
+    store(shares, kept, zero)
+    for f in range(features):
+        store(rows, f * _ROW + kept, zero)
+    return kept
+
+
+@threaded
+def _moments(
+    thread: int, task: int, samples: Any, spans: Any, bounds: Any, means: Any, whiteners: Any, offsets: Any,
+    weights: Any, likelihoods: Any, out: Any, reals: Any,
+) -> None:  # fmt: skip
+    splits, components, height, side = out.shape
+    b, split = divmod(task, splits)
+    features, zero = samples.shape[1], wide(samples)
+    lanes, size = width(zero), bounds[b + 1] - bounds[b]
+    tiles = pointer(reals, thread * reals.shape[1])
+    spare = pointer(tiles, features * _BLOCK)
+    rows = pointer(spare, features * lanes)
+    weighted, shares = pointer(rows, side * _ROW), pointer(rows, (side + 4) * _ROW)
+    for at in range(features * _ROW, side * _ROW):
+        rows[at] = 1
+
+    likelihood = 0.0
+    for start in range(spans[b, 0] + split * _BLOCK, spans[b, 1], splits * _BLOCK):
+        length = min(_BLOCK, spans[b, 1] - start)
+        for at in range(0, length, lanes):
+            tile, filled = pointer(tiles, at * features), min(lanes, length - at)
+            _fill_tile(tile, samples, start + at, filled)
+            highest, sums = _mix(tile, spare, pointer(shares, at), _ROW, (bounds, means, whiteners, offsets), b)
+            store(spare, 0, zero)
+            for position in range(filled):
+                spare[position] = weights[b, start + at + position] if len(weights) else 1
+            likelihood += total(_add_log(highest, sums) * load(spare, 0, zero))
+            scale = load(spare, 0, zero) / sums
+            for k in range(size):
+                store(shares, k * _ROW + at, load(shares, k * _ROW + at, zero) * scale)
+        for k in range(size):
+            c, own = bounds[b] + k, pointer(shares, k * _ROW)
+            kept = _gather(rows, tiles, own, length, pointer(means, c * features), features)
+            target = pointer(out, (split * components + c) * height * side)
+            if height == 2:
+                _add_squares(target, side, rows, own, kept)
+            elif kept:
+                _add_products(target, side, rows, own, kept, weighted)
+    likelihoods[split, b] = likelihood
+
+
+def _padded(gaussians: Gaussians) -> Gaussians:
+    """Whiteners as one row, or as a multiple of four."""
+    whiteners = gaussians.whiteners
+    if whiteners.ndim == 2:
+        return gaussians._replace(whiteners=whiteners[:, None])
+    return gaussians._replace(whiteners=torch.nn.functional.pad(whiteners, (0, 0, 0, -whiteners.shape[1] % 4)))
+
+
+def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
+    tasks, vectors = -(-len(samples) // _BLOCK), 2 * samples.shape[1] + int(gaussians.bounds.diff().max())
+    _log_densities(tasks, samples, *_padded(gaussians), out, scratch(tasks, vectors * tile_width(samples), out.dtype))
+
+
+def moments(
+    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    (components, features), batch = gaussians.means.shape, len(spans)
+    side = features // 4 * 4 + 4
+    height = side if full else 2
+    # Each split has its own sums, so that the result does not depend on which thread took it.
+    wanted = min(-(-4 * torch.get_num_threads() // batch), -(-int(spans.diff().max()) // _BLOCK))
+    splits = max(1, min(wanted, table_budget(samples.device) // (8 * components * height * side)))
+    out = samples.new_zeros(splits, components, height, side, dtype=torch.float64)
+    likelihoods = out.new_empty(splits, batch)
+    room = (2 * side + 4 + int(gaussians.bounds.diff().max())) * _ROW + side * tile_width(samples)
+    _moments(
+        batch * splits, samples, spans, *_padded(gaussians), samples[:0] if weights is None else weights,
+        likelihoods, out, scratch(batch * splits, room, samples.dtype),
+    )  # fmt: skip
+    return likelihoods.sum(0), out.sum(0)[:, : features + 1 if full else 2, : features + 1]
