@@ -1,6 +1,24 @@
 """Feature steps: spatial context and band reduction."""
 
+from torchrs.filters.bands import PCA, BandSelector
 from torchrs.filters.base import Chip, FeatureStep, select, spectra
+from torchrs.filters.matched import MatchedFilters
+from torchrs.filters.morphology import Morphology
 from torchrs.filters.stack import FeatureStack
+from torchrs.filters.swarm import SwarmResult, particle_swarm
+from torchrs.filters.texture import Texture
 
-__all__ = ["Chip", "FeatureStack", "FeatureStep", "select", "spectra"]
+__all__ = [
+    "PCA",
+    "BandSelector",
+    "Chip",
+    "FeatureStack",
+    "FeatureStep",
+    "MatchedFilters",
+    "Morphology",
+    "SwarmResult",
+    "Texture",
+    "particle_swarm",
+    "select",
+    "spectra",
+]
