@@ -1,0 +1,62 @@
+"""The tiles with reference buildings, and scores of a result against them."""
+
+import csv
+from typing import NamedTuple
+
+import datasets
+import numpy as np
+from scipy import ndimage
+
+
+class Tile(NamedTuple):
+    name: str
+    image: np.ndarray  # (3, rows, cols)
+    truth: np.ndarray  # (rows, cols)
+    pixel_size: float
+    azimuth: float | None  # model-labelled; None where the shadows show none
+    usable: bool  # whether the shadows are clear
+
+
+def tiles() -> list[Tile]:
+    """Those with usable shadows first."""
+    found = []
+    for row in csv.DictReader(datasets.path("buildings/tiles.csv").read_text().splitlines()):
+        image, truth = (datasets.raster(f"buildings/{row['name']}{ending}.png") for ending in ("", "_mask"))
+        azimuth = float(row["sun_azimuth_deg"]) if row["sun_azimuth_deg"] else None
+        size, usable = float(row["pixel_size_m"]), row["shadows"] == "usable"
+        found.append(Tile(row["name"], image[:3], truth[0] > 0, size, azimuth, usable))
+    return sorted(found, key=lambda tile: not tile.usable)
+
+
+def open_ground(tile: Tile, least_metres: float = 38) -> list[Tile]:
+    """Up to three of the largest squares of a tile that hold no building."""
+    room, squares = ndimage.distance_transform_cdt(np.pad(~tile.truth, 1))[1:-1, 1:-1], []
+    while len(squares) < 3 and 2 * (half := int(room.max()) - 3) * tile.pixel_size >= least_metres:
+        row, col = np.unravel_index(room.argmax(), room.shape)
+        square = np.s_[..., row - half : row + half, col - half : col + half]
+        squares.append(tile._replace(image=tile.image[square], truth=tile.truth[square]))
+        room[max(0, row - 2 * half) : row + 2 * half, max(0, col - 2 * half) : col + 2 * half] = 0
+    return squares
+
+
+def _scores(hits: int, found: int, true: int) -> tuple[float, float, float]:
+    return hits / max(found, 1), hits / max(true, 1), 2 * hits / max(found + true, 1)
+
+
+def pixel_scores(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float, float]:
+    """Precision, recall and F1."""
+    return _scores((mask & truth).sum(), mask.sum(), truth.sum())
+
+
+def object_scores(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float, float]:
+    """Precision, recall and F1 of connected regions, which match at an intersection over union above a half."""
+    (ours, found), (theirs, true) = ndimage.label(mask), ndimage.label(truth)
+    shared = np.bincount((ours * (true + 1) + theirs).ravel(), minlength=(found + 1) * (true + 1)).reshape(-1, true + 1)
+    union = shared.sum(0) + shared.sum(1, keepdims=True) - shared
+    return _scores((2 * shared > union)[1:, 1:].sum(), found, true)
+
+
+def share_touched(mask: np.ndarray, truth: np.ndarray) -> float:
+    """The share of the true buildings that a mask touches."""
+    buildings, count = ndimage.label(truth)
+    return len(np.unique(buildings[mask & truth])) / count

@@ -1,0 +1,282 @@
+"""Building extraction with no labels: shadows give samples, a PU learner scores, and two thresholds decide."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from torchrs.core.arrays import Array, like, to_numpy, to_tensor
+from torchrs.core.device import Device, resolve_device
+from torchrs.core.errors import TorchrsError, check_choice, check_number
+from torchrs.core.estimator import Estimator
+from torchrs.pu import binarise, sun
+from torchrs.pu.cues import Cues, Radiometry, find_cues, measure_radiometry, quantiles, rank, typical_edge
+from torchrs.pu.evidence import WEIGHTS, Evidence, Terms, roof_terms, shadow_terms, weigh
+from torchrs.pu.features import piece_features
+from torchrs.pu.images import Window, enlarge, reduction, to_window
+from torchrs.pu.learners import BaggingPU, BiasedSVM, ElkanNoto, PUClassifier
+from torchrs.pu.pieces import SEGMENTERS, piece_width
+from torchrs.pu.survey import Survey
+
+log = logging.getLogger("torchrs")
+
+LEARNERS = ("bagging", "elkan-noto", "biased")
+# Pieces with more evidence than the first are samples, and the unlabelled are drawn from below the second.
+_SAMPLE, _UNLABELLED = 0.8, 0.2
+_SAMPLES_DRAWN, _UNLABELLED_DRAWN = 500, 2000
+# A scene is mapped only if this much of it has this much evidence, with shadows to match.
+_CONVINCING, _LEAST_M2, _LEAST_SHARE, _LEAST_CONTRAST = 0.9, 30, 0.001, 0.1
+
+
+class Buildings(NamedTuple):
+    """(rows, cols) results, as the kind of array that the image was."""
+
+    labels: Array  # 0 on the ground, and the buildings numbered from 1; no two touch
+    confidence: Array  # from 0 to 1
+    # If asked for: pieces, shadow, vegetation, evidence and samples.
+    stages: dict[str, Array]
+
+    @property
+    def mask(self) -> Array:
+        return self.labels > 0
+
+
+class _Scored(NamedTuple):
+    """A window, as far as it has been worked through."""
+
+    survey: Survey
+    evidence: Evidence
+    features: Tensor  # (features, pieces)
+    confidence: Tensor | None = None  # (pieces,) once the learner has spoken
+
+
+class BuildingExtractor(Estimator):
+    """Find the buildings in an image of (bands, rows, cols): red, green, blue and optionally near-infrared.
+
+    `fit` learns a scene from itself, or from a list of windows of it. `extract` then maps any part of that scene.
+
+    Args:
+        pixel_size: in metres.
+        sun_azimuth: degrees clockwise from image-up. By default it is estimated.
+        segmenter: "slic", "watershed" or "felzenszwalb".
+        learner: "bagging", "elkan-noto" or "biased".
+        thresholds: the low and the high threshold on confidence. By default they are chosen for the scene.
+        min_area: the smallest building, in square metres.
+        weights: replacements for some of `torchrs.pu.evidence.WEIGHTS`.
+
+    Attributes:
+        sun_azimuth_, thresholds_: the values in use.
+        shadow_contrast_: from -1 to 1, how much more shadow lies behind the samples than in front.
+        refusal_: why the scene's evidence is too weak to map, in which case results are empty; or None.
+    """
+
+    def __init__(
+        self,
+        pixel_size: float = 0.3,
+        sun_azimuth: float | None = None,
+        segmenter: str = "slic",
+        learner: str = "bagging",
+        *,
+        thresholds: Sequence[float] | None = None,
+        min_area: float = 12.0,
+        weights: dict[str, float] | None = None,
+        random_state: Any = 0,
+        device: Device = "auto",
+    ) -> None:
+        self.pixel_size, self.sun_azimuth, self.segmenter, self.learner = pixel_size, sun_azimuth, segmenter, learner
+        self.thresholds, self.min_area, self.weights = thresholds, min_area, weights
+        self.random_state, self.device = random_state, device
+
+    @property
+    def grid_step(self) -> int:
+        """Windows of a scene are cut into the same pieces if their corners lie a multiple of this apart."""
+        return reduction(self.pixel_size) * piece_width(self._metres)
+
+    @property
+    def _metres(self) -> float:
+        """The working pixel size."""
+        return self.pixel_size * reduction(self.pixel_size)
+
+    def fit(self, image: Any, valid: Any = None) -> Self:
+        """Learn from an image, or a list of windows of one scene. `valid` is False where there is no data."""
+        several = isinstance(image, list | tuple)
+        images, masks = (image, valid or [None] * len(image)) if several else ([image], [valid])
+        self._fit([self._window(*pair) for pair in zip(images, masks, strict=True)])
+        return self
+
+    def extract(self, image: Any, valid: Any = None, stages: bool = False) -> Buildings:
+        """Map a part of the scene that was fitted. With `stages`, also give the results along the way."""
+        check_is_fitted(self)
+        window = self._window(image, valid)
+        if len(window.image) != self.n_features_in_:
+            raise TorchrsError(f"The image has {len(window.image)} bands, but {self.n_features_in_} were fitted.")
+        scored = None
+        if window.valid.any() and (stages or not self.refusal_):
+            survey = self._survey(self._cues(window), window)
+            scored = self._score(survey, roof_terms(survey, self.usual_yellow_))
+        return self._results(image, window, scored, stages)
+
+    def fit_extract(self, image: Any, valid: Any = None, stages: bool = False) -> Buildings:
+        """`fit` and `extract` on one image, in about the time of either. It logs a warning if it refuses."""
+        window = self._window(image, valid)
+        scored = self._fit([window])[0]
+        if self.refusal_:
+            log.warning(self.refusal_)
+        return self._results(image, window, scored, stages)
+
+    def _window(self, image: Any, valid: Any) -> Window:
+        return to_window(image, valid, reduction(self.pixel_size), resolve_device(self.device, image))
+
+    def _check(self) -> None:
+        check_choice("segmenter", self.segmenter, SEGMENTERS)
+        check_choice("learner", self.learner, LEARNERS)
+        check_number("min_area", self.min_area, 0)
+        if self.sun_azimuth is not None:
+            check_number("sun_azimuth", self.sun_azimuth, -360, 360)
+        if self.thresholds is not None:
+            if np.shape(self.thresholds) != (2,):
+                raise TorchrsError(f"thresholds must be a low and a high one, not {self.thresholds!r}.")
+            check_number("The low threshold", self.thresholds[0], 0, 1)
+            check_number("The high threshold", self.thresholds[1], self.thresholds[0], 1)
+        for name, weight in (self.weights or {}).items():
+            check_choice("A weight's name", name, WEIGHTS)
+            check_number(f"The weight {name}", weight, -1000, 1000)
+
+    def _fit(self, windows: list[Window]) -> list[_Scored]:
+        self._check()
+        windows = [window for window in windows if window.valid.any()]
+        if not windows:
+            raise TorchrsError("The image has no valid pixels. Check its nodata value and mask.")
+        if len({len(window.image) for window in windows}) > 1:
+            raise TorchrsError("The windows must all have the same bands.")
+        self._cache, self.n_features_in_ = {}, len(windows[0].image)
+        pixels = torch.cat([_some(window.image, window.valid) for window in windows], 1)
+        self.radiometry_ = list(measure_radiometry(pixels))
+        cues = [self._cues(window) for window in windows]
+        pairs = list(zip(cues, windows, strict=True))
+        self.edge_unit_ = typical_edge(torch.cat([_some(own.edge[None], window.valid) for own, window in pairs], 1))
+        surveys = [self._survey(*pair) for pair in pairs]
+        self.usual_yellow_ = float(torch.cat([survey.colour[2] for survey in surveys]).median())
+        terms = [roof_terms(survey, self.usual_yellow_) for survey in surveys]
+        given = self.sun_azimuth
+        self.sun_azimuth_ = sun.find_sun(surveys, terms, self._weights) if given is None else float(given) % 360
+        scored = [self._score(*pair) for pair in zip(surveys, terms, strict=True)]
+
+        evidence = to_numpy(torch.cat([own.evidence.pieces for own in scored]).sigmoid())
+        area = to_numpy(torch.cat([survey.pieces.area for survey in surveys])).astype(np.float64) * self._metres**2
+        samples = [own.survey.pieces.area * _is_sample(own) for own in scored]
+        self.shadow_contrast_ = sun.shadow_contrast(surveys, samples, self.sun_azimuth_)
+        self.refusal_ = self._find_fault(evidence, area)
+        self.learner_: PUClassifier | None = None
+        self.thresholds_: tuple[float, ...] | None = None
+        if not self.refusal_:
+            self._train(torch.cat([own.features for own in scored], 1), evidence, area)
+            scored = [own._replace(confidence=self._confidence(own)) for own in scored]
+            confidence = to_numpy(torch.cat([self._confidence(own) for own in scored]))
+            chosen = binarise.choose_thresholds(confidence, area) if self.thresholds is None else self.thresholds
+            self.thresholds_ = tuple(map(float, chosen))
+        return scored
+
+    @property
+    def _weights(self) -> dict[str, float]:
+        return WEIGHTS | (self.weights or {})
+
+    def _cues(self, window: Window) -> Cues:
+        return find_cues(window.image, window.valid, Radiometry(*self.radiometry_))
+
+    def _survey(self, cues: Cues, window: Window) -> Survey:
+        return Survey(cues, window.valid, Radiometry(*self.radiometry_), self.edge_unit_, self._metres, self.segmenter)
+
+    def _score(self, survey: Survey, terms: Terms) -> _Scored:
+        terms = terms | shadow_terms(survey, self.sun_azimuth_)
+        return _Scored(survey, weigh(survey, terms, self._weights), piece_features(survey, terms, self.sun_azimuth_))
+
+    def _find_fault(self, evidence: np.ndarray, area: np.ndarray) -> str | None:
+        if area[evidence > _CONVINCING].sum() < max(_LEAST_M2, _LEAST_SHARE * area.sum()):
+            cause = "almost nothing looks like a roof with a shadow"
+        elif self.shadow_contrast_ < _LEAST_CONTRAST:
+            cause = f"what looks like roofs casts no shadows away from a sun at {self.sun_azimuth_:.0f} degrees"
+        else:
+            return None
+        return (
+            f"Too little shadow evidence, so no buildings are marked: {cause}. If the scene has buildings, check"
+            " the pixel size, the band order and the sun's azimuth, or train a classifier on labels."
+        )
+
+    def _train(self, features: Tensor, evidence: np.ndarray, area: np.ndarray) -> None:
+        random = check_random_state(self.random_state)
+
+        def draw(among: np.ndarray, count: int) -> np.ndarray:
+            return random.choice(np.flatnonzero(among), count, p=area[among] / area[among].sum())
+
+        ground = evidence <= max(_UNLABELLED, np.quantile(evidence, 0.1))
+        rows = np.concatenate([draw(evidence > _SAMPLE, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
+        self.levels_ = to_numpy(quantiles(features[:, :: 1 + features.shape[1] // 2000], 32))
+        # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
+        options: dict[str, Any] = {"C": 0.5, "gamma": 24 / len(features), "device": str(features.device)}
+        seeded = options | {"random_state": int(random.randint(2**31))}
+        learners = BaggingPU(8, **seeded), ElkanNoto(cv=3, **seeded), BiasedSVM(**options)
+        X = self._ranked(features[:, to_tensor(rows, features.device)])
+        self.learner_ = learners[LEARNERS.index(self.learner)].fit(X, np.arange(len(rows)) < _SAMPLES_DRAWN)
+
+    def _ranked(self, features: Tensor) -> Tensor:
+        """(pieces, features) places within the scene's own distribution, which suits any sensor."""
+        return rank(features, to_tensor(self.levels_, features.device).contiguous()).T.contiguous()
+
+    def _confidence(self, scored: _Scored) -> Tensor:
+        """(pieces,) the learner's opinion and the evidence, pooled as log-odds."""
+        if scored.confidence is not None:
+            return scored.confidence
+        assert self.learner_ is not None
+        share = self.learner_._classify(self._ranked(scored.features), True).probabilities
+        assert share is not None
+        return (0.6 * share[:, 1].logit(1e-3) + 0.5 * scored.evidence.pieces.clamp(-6, 6)).sigmoid()
+
+    def _outline(self, scored: _Scored, confidence: Tensor) -> Tensor:
+        """(rows, cols) numbered buildings."""
+        assert self.thresholds_ is not None
+        pieces, metres = scored.survey.pieces, self._metres
+        parts = pieces.area * metres**2, pieces.rim > 0, pieces.ends, pieces.normal.norm(dim=1) * metres
+        graph = binarise.Graph(*map(to_numpy, parts))
+        chosen = binarise.fill_holes(graph, binarise.two_thresholds(graph, to_numpy(confidence), *self.thresholds_))
+        groups = binarise.separate(graph, chosen, to_numpy(scored.evidence.same_roof > 0.5))
+        painted = to_numpy(pieces.paint(to_tensor((groups + 1) * chosen, confidence.device, torch.int32)))
+        return to_tensor(binarise.number_buildings(painted, self.min_area / metres**2), confidence.device)
+
+    def _results(self, image: Any, window: Window, scored: _Scored | None, stages: bool) -> Buildings:
+        labels, confidence = (torch.zeros_like(window.valid, dtype=kind) for kind in (torch.int32, torch.float32))
+        steps = {}
+        if scored and not self.refusal_:
+            own = self._confidence(scored)
+            labels, confidence = self._outline(scored, own), scored.survey.pieces.paint(own)
+        if scored and stages:
+            survey, pieces = scored.survey, scored.survey.pieces
+            steps = {
+                "pieces": pieces.labels,
+                "shadow": pieces.paint(survey.shadow),
+                "vegetation": pieces.paint(survey.vegetation),
+                "evidence": pieces.paint(scored.evidence.pieces.sigmoid()),
+                "samples": pieces.paint(_is_sample(scored)),
+            }
+
+        def returned(result: Tensor) -> Array:
+            return like(enlarge(result, window, reduction(self.pixel_size)), image)
+
+        return Buildings(returned(labels), returned(confidence), {name: returned(step) for name, step in steps.items()})
+
+
+def _is_sample(scored: _Scored) -> Tensor:
+    return scored.evidence.pieces.sigmoid() > _SAMPLE
+
+
+def _some(image: Tensor, valid: Tensor) -> Tensor:
+    """(bands, about 20,000) of an image's valid pixels."""
+    places = valid.flatten().nonzero()[:, 0]
+    # Steps of the golden ratio never fall in with the image's width.
+    steps = torch.arange(min(len(places), 20_000), dtype=torch.float64, device=image.device) * 0.6180339887498949
+    return image.flatten(1)[:, places[(steps.frac() * len(places)).long()]]

@@ -1,0 +1,54 @@
+"""Finding the sun from where shadows lie, and judging whether they bear out the roofs."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchrs.pu.cues import quantiles
+from torchrs.pu.evidence import Terms, shadow_direction, shadow_terms, weigh
+from torchrs.pu.survey import Survey
+
+_DISTANCES_METRES = (1, 2, 3)
+
+
+def _shadow_beyond(survey: Survey, azimuth: float) -> Tensor:
+    """(pieces,) how much shadow lies in the next few metres away from the sun."""
+    down, right = (component / survey.pixel_size for component in shadow_direction(azimuth))
+    met = [survey.pieces.towards((metres * down, metres * right)) for metres in _DISTANCES_METRES]
+    return survey.shadow[torch.stack(met)].mean(0)
+
+
+def _total(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> float:
+    return sum(float(own @ _shadow_beyond(survey, azimuth)) for survey, own in zip(surveys, roofs, strict=True))
+
+
+def _mean_direction(surveys: Sequence[Survey], roofs: Sequence[Tensor]) -> float:
+    """Degrees clockwise from image-up: the circular mean of 12 directions, weighted by the shadow behind roofs.
+
+    `roofs` are (pieces,) weights for each survey. Opposite directions cancel, so what counts is the shadow behind
+    less that in front.
+    """
+    east = north = 0.0
+    for azimuth in range(0, 360, 30):
+        weight = _total(surveys, roofs, azimuth)
+        east, north = east + weight * math.sin(math.radians(azimuth)), north + weight * math.cos(math.radians(azimuth))
+    return math.degrees(math.atan2(east, north)) % 360
+
+
+def find_sun(surveys: Sequence[Survey], terms: Sequence[Terms], weights: dict[str, float]) -> float:
+    """Guess from what is most like a roof by shape and colour alone, then from the roofs which that guess supports."""
+    pairs = list(zip(surveys, terms, strict=True))
+    scores = [weigh(survey, own, weights).pieces for survey, own in pairs]
+    least = quantiles(torch.cat(scores), 8)[7]
+    guess = _mean_direction(surveys, [s.pieces.area * (own >= least) for s, own in zip(surveys, scores, strict=True)])
+    roofs = [s.pieces.area * weigh(s, own | shadow_terms(s, guess), weights).pieces.sigmoid() ** 2 for s, own in pairs]
+    return _mean_direction(surveys, roofs)
+
+
+def shadow_contrast(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> float:
+    """From -1 to 1: shadow behind the roofs less shadow in front, over both. It is 0 where none are cast."""
+    behind, before = _total(surveys, roofs, azimuth), _total(surveys, roofs, azimuth + 180)
+    # A trace of shadow says nothing, however one-sided.
+    return (behind - before) / (behind + before + 0.02 * sum(float(own.sum()) for own in roofs) + 1e-9)
