@@ -108,6 +108,6 @@ class Candidates:
 
 
 def _at_leaves(tree: merging.Tree, leaves: np.ndarray, fill: float = 0, dtype: type = np.float64) -> np.ndarray:
-    nodes = np.empty((len(tree.parent), leaves.shape[1]), dtype)
+    nodes: np.ndarray = np.empty((len(tree.parent), leaves.shape[1]), dtype)
     nodes[: len(leaves)], nodes[len(leaves) :] = leaves, fill
     return nodes

@@ -156,7 +156,7 @@ class BuildingExtractor(Estimator):
             raise TorchrsError("The windows must all have the same bands.")
         self._cache, self.n_features_in_ = {}, len(windows[0].image)
         pixels = torch.cat([_some(window.image, window.valid) for window in windows], 1)
-        self.radiometry_ = list(measure_radiometry(pixels))
+        self.radiometry_ = measure_radiometry(pixels)._asdict()
         cues = [self._cues(window) for window in windows]
         pairs = list(zip(cues, windows, strict=True))
         self.edge_unit_ = typical_edge(torch.cat([_some(own.edge[None], window.valid) for own, window in pairs], 1))
@@ -187,10 +187,10 @@ class BuildingExtractor(Estimator):
         return WEIGHTS | (self.weights or {})
 
     def _cues(self, window: Window) -> Cues:
-        return find_cues(window.image, window.valid, Radiometry(*self.radiometry_))
+        return find_cues(window.image, window.valid, Radiometry(**self.radiometry_))
 
     def _survey(self, cues: Cues, window: Window) -> Survey:
-        return Survey(cues, window.valid, Radiometry(*self.radiometry_), self.edge_unit_, self._metres, self.segmenter)
+        return Survey(cues, window.valid, Radiometry(**self.radiometry_), self.edge_unit_, self._metres, self.segmenter)
 
     def _score(self, survey: Survey, terms: Terms) -> _Scored:
         terms = terms | shadow_terms(survey, self.sun_azimuth_)
@@ -219,7 +219,7 @@ class BuildingExtractor(Estimator):
         self.levels_ = to_numpy(quantiles(features[:, :: 1 + features.shape[1] // 2000], 32))
         # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
         options: dict[str, Any] = {"C": 0.5, "gamma": 24 / len(features), "device": str(features.device)}
-        seeded = options | {"random_state": int(random.randint(2**31))}
+        seeded: dict[str, Any] = options | {"random_state": int(random.randint(2**31))}
         learners = BaggingPU(8, **seeded), ElkanNoto(cv=3, **seeded), BiasedSVM(**options)
         X = self._ranked(features[:, to_tensor(rows, features.device)])
         self.learner_ = learners[LEARNERS.index(self.learner)].fit(X, np.arange(len(rows)) < _SAMPLES_DRAWN)

@@ -21,14 +21,9 @@ def _slic(cues: Cues, width: int) -> np.ndarray:
     colour = to_numpy(cues.colour.permute(1, 2, 0))
     # scikit-image scales the colours to their range, which differs between the windows of a scene.
     compactness = 0.2 / max(float(np.ptp(colour)), 1e-3)
-    return slic(
-        colour,
-        max(1, cues.edge.numel() / width**2),
-        compactness,
-        max_num_iter=4,
-        convert2lab=False,
-        min_size_factor=0.3,
-    )
+    # Asking for slightly fewer keeps the rounding of the seeds' spacing the same for any size of window.
+    count = max(1, cues.edge.numel() / (width + 0.01) ** 2)
+    return slic(colour, count, compactness, max_num_iter=4, convert2lab=False, min_size_factor=0.3)
 
 
 def _watershed(cues: Cues, width: int) -> np.ndarray:

@@ -1,0 +1,36 @@
+from typing import Any
+
+import click
+
+import torchrs
+from torchrs.cli import options, printing
+
+
+def _print(summary: printing.Summary) -> None:
+    click.echo(f"Sun azimuth: {summary['sun_azimuth']:.0f} degrees" + " (estimated)" * summary["sun_estimated"])
+    click.echo(f"Pixel size: {summary['pixel_size']:.3g} m")
+    click.echo(
+        f"Buildings: {summary['buildings']:,} in {summary['path']}, covering {summary['area_m2']:,.0f} square metres"
+        f" ({summary['share']:.1%} of the scene)"
+    )
+
+
+@click.command()
+@options.combine(options.scene, options.output("MASK.tif|FOOTPRINTS.gpkg"))
+@click.option(
+    "--sun-azimuth", type=float, metavar="DEG",
+    help="Clockwise from north, or from image-up without georeferencing.  [default: estimated]",
+)  # fmt: skip
+@click.option("--pixel-size", type=float, metavar="M", help="In metres.  [default: from the georeferencing]")
+@click.option("--confidence", metavar="TIF", help="Also write each pixel's confidence.")
+@click.option("--stages", metavar="PNG", help="Also draw each stage.")
+@options.combine(options.params, options.raster_output, options.run)
+def buildings(as_json: bool, **settings: Any) -> None:
+    """Find building footprints, with no labels.
+
+    The bands are red, green, blue and optionally near-infrared. -p sets segmenter (slic, watershed, felzenszwalb),
+    learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH) and min_area (square metres).
+    """
+    with options.working(settings["device"]):
+        result = torchrs.extract_buildings(**options.given(settings))
+    printing.show(result.summary(), as_json, _print)
