@@ -1,5 +1,7 @@
 """Small real rasters and vector files with a known answer."""
 
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -33,7 +35,9 @@ def read_raster(path):
 
 def box(row, col, rows, cols):
     """A polygon around some pixels of the standard grid."""
-    return shapely.box(500_000 + 10 * col, 4_000_000 - 10 * (row + rows), 500_000 + 10 * (col + cols), 4_000_000 - 10 * row)
+    return shapely.box(
+        500_000 + 10 * col, 4_000_000 - 10 * (row + rows), 500_000 + 10 * (col + cols), 4_000_000 - 10 * row
+    )
 
 
 def point(row, col):
@@ -44,7 +48,16 @@ def write_vectors(path, geometries, crs=CRS, layer=None, **fields):
     columns = [np.array(v, dtype=object if any(isinstance(x, str) for x in v) else None) for v in fields.values()]
     wkb = shapely.to_wkb(np.array(geometries, dtype=object))
     with warnings.catch_warnings(action="ignore"):
-        pyogrio.raw.write(path, wkb, columns, list(fields), crs=crs, layer=layer, geometry_type="Unknown")
+        pyogrio.raw.write(
+            path,
+            wkb,
+            columns,
+            list(fields),
+            crs=crs,
+            layer=layer,
+            driver="KML" if str(path).endswith("kml") else None,
+            geometry_type="Unknown",
+        )
     return path
 
 
@@ -72,3 +85,13 @@ def run(*arguments, status=0):
     result = CliRunner().invoke(commands, [str(a) for a in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
+
+
+def in_a_process(*arguments, status=0, **options):
+    """Run a command as users do."""
+    done = subprocess.run(
+        [sys.executable, "-m", "torchrs", *arguments], capture_output=True, text=True, timeout=240, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "TorchrsError": "core.errors",
     "show_progress": "core.progress",
+    "memory_limit": "core.memory",
     "open_scene": "raster.scene",
     "sample": "workflow.sampling",
     "train": "workflow.training",

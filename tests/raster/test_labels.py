@@ -91,7 +91,10 @@ def test_names_come_only_from_a_field_that_agrees_with_the_codes():
 
 
 def test_text_takes_its_codes_from_the_legend():
-    assert drawn(write_vectors("a.gpkg", TWO, kind=["Water", "crop"]), legend={80: "water", 40: "crop"}).counts() == {80: 6, 40: 4}
+    assert drawn(write_vectors("a.gpkg", TWO, kind=["Water", "crop"]), legend={80: "water", 40: "crop"}).counts() == {
+        80: 6,
+        40: 4,
+    }
 
 
 def test_a_label_raster_on_a_coarser_grid():
@@ -101,7 +104,10 @@ def test_a_label_raster_on_a_coarser_grid():
 
 
 def test_rasters_that_are_not_labels():
-    for values, message in ((np.full((60, 90), 1.5), "not a class code"), (np.arange(5400.0).reshape(60, 90), "over 512")):
+    for values, message in (
+        (np.full((60, 90), 1.5), "not a class code"),
+        (np.arange(5400.0).reshape(60, 90), "over 512"),
+    ):
         with pytest.raises(TorchrsError, match=message):
             drawn(write_raster("a.tif", values))
     with pytest.raises(TorchrsError, match="4 bands"):
@@ -110,7 +116,10 @@ def test_rasters_that_are_not_labels():
 
 @pytest.mark.parametrize(
     "text",
-    ['code,name,colour\n1,"a, b",#FF0000\n2,é\n', '\ufeffClasses\r\n\r\nName ;ID;Color\r\na, b;1,0;ff0000\r\n;;\r\ne\u0301 ; 2;\r\n'],
+    [
+        'code,name,colour\n1,"a, b",#FF0000\n2,é\n',
+        "\ufeffClasses\r\n\r\nName ;ID;Color\r\na, b;1,0;ff0000\r\n;;\r\ne\u0301 ; 2;\r\n",
+    ],
 )
 def test_legends_as_spreadsheets_save_them(text):
     Path("a.csv").write_text(text, newline="")

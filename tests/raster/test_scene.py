@@ -71,9 +71,14 @@ def test_coarser_and_smaller_files_are_aligned_to_the_finest():
 
 def test_a_vrt_of_mixed_types_with_a_nodata_each():
     bands = ""
-    for number, (kind, values, nodata) in enumerate([("Byte", np.uint8([[1, 2, 7]]), 1), ("Float32", np.float32([[1, 2, 0.5]]), 2)], 1):
-        source = f"<SimpleSource><SourceFilename>{write_raster(f'{number}.tif', values)}</SourceFilename></SimpleSource>"
-        bands += f'<VRTRasterBand dataType="{kind}" band="{number}"><NoDataValue>{nodata}</NoDataValue>{source}</VRTRasterBand>'
+    for number, (kind, values, nodata) in enumerate(
+        [("Byte", np.uint8([[1, 2, 7]]), 1), ("Float32", np.float32([[1, 2, 0.5]]), 2)], 1
+    ):
+        source = (
+            f"<SimpleSource><SourceFilename>{write_raster(f'{number}.tif', values)}</SourceFilename></SimpleSource>"
+        )
+        bands += f'<VRTRasterBand dataType="{kind}" band="{number}">'
+        bands += f'<NoDataValue>{nodata}</NoDataValue>{source}</VRTRasterBand>'
     with open("a.vrt", "w") as file:
         file.write(f'<VRTDataset rasterXSize="3" rasterYSize="1">{bands}</VRTDataset>')
     values, valid = whole("a.vrt")
@@ -81,7 +86,9 @@ def test_a_vrt_of_mixed_types_with_a_nodata_each():
     assert "2.tif" in open_scene("a.vrt").files
 
 
-@pytest.mark.parametrize(("driver", "name"), [("ENVI", "a.img"), ("PNG", "a.png"), ("JP2OpenJPEG", "a.jp2"), ("COG", "a.tif")])
+@pytest.mark.parametrize(
+    ("driver", "name"), [("ENVI", "a.img"), ("PNG", "a.png"), ("JP2OpenJPEG", "a.jp2"), ("COG", "a.tif")]
+)
 def test_formats(driver, name):
     image = stripes()[0][:3]
     lossless = {"reversible": True, "quality": 100} if name.endswith("jp2") else {}

@@ -38,7 +38,9 @@ def test_the_map_file(job):
     assert not [name for name in os.listdir() if name.startswith(".")]
 
 
-@pytest.mark.parametrize(("codes", "nodata"), [((0, 1), 255), ((0, 255), 65535), ((-1, 1), 0), ((0, 70_000), 2**31 - 1)])
+@pytest.mark.parametrize(
+    ("codes", "nodata"), [((0, 1), 255), ((0, 255), 65535), ((-1, 1), 0), ((0, 70_000), 2**31 - 1)]
+)
 def test_nodata_is_never_a_class(job, codes, nodata):
     write_vectors("a.gpkg", [box(0, 0, 5, 5), box(0, 80, 5, 5)], id=codes)
     torchrs.predict(quick(labels="a.gpkg"), "scene.tif", "map.tif")
@@ -50,7 +52,9 @@ def test_nodata_is_never_a_class(job, codes, nodata):
 @pytest.mark.parametrize("method", [name for name in METHODS if not is_positive_only(name)])
 def test_every_method_maps_saves_and_keeps_its_map_under_probabilities(job, device, method):
     write_raster("noisy.tif", stripes(noise=200)[0])
-    model, _ = torchrs.classify("noisy.tif", "labels.gpkg", "id", output="map.tif", method=method, folds=2, device=device)
+    model, _ = torchrs.classify(
+        "noisy.tif", "labels.gpkg", "id", output="map.tif", method=method, folds=2, device=device
+    )
     mapped = read_raster("map.tif")[0]
     assert np.mean(mapped == job) > 0.85
     assert model.validation.overall > 0.8
@@ -141,11 +145,15 @@ def test_overwriting_is_asked_for_and_takes_stale_sidecars_along(job):
 def test_assess_matches_scikit_learn(job):
     random = np.random.default_rng(0)
     mapped = np.where(random.random(job.shape) < 0.3, random.choice([0, 3, 20, 9], job.shape), job)
-    accuracy = torchrs.assess(write_raster("map.tif", mapped.astype(np.int16)), write_raster("truth.tif", job.astype(np.int16)))
+    accuracy = torchrs.assess(
+        write_raster("map.tif", mapped.astype(np.int16)), write_raster("truth.tif", job.astype(np.int16))
+    )
     pair = job[mapped > 0], mapped[mapped > 0]
     np.testing.assert_array_equal(accuracy.matrix, confusion_matrix(*pair))
     assert accuracy.kappa == pytest.approx(cohen_kappa_score(*pair))
-    np.testing.assert_allclose([accuracy.f1, accuracy.iou], [score(*pair, average=None) for score in (f1_score, jaccard_score)])
+    np.testing.assert_allclose(
+        [accuracy.f1, accuracy.iou], [score(*pair, average=None) for score in (f1_score, jaccard_score)]
+    )
 
 
 @pytest.mark.parametrize("trained_on", ["id", "label"])

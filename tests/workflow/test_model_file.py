@@ -33,7 +33,9 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
         torchrs.load(rewrite(saved, lambda header, _: header.update(format=2)))
 
 
-@pytest.mark.parametrize(("old", "new"), [('"SVC"', '"os.system"'), ('"gamma_"', '"__class__"'), ('"gamma_"', '"predict"')])
+@pytest.mark.parametrize(
+    ("old", "new"), [('"SVC"', '"os.system"'), ('"gamma_"', '"__class__"'), ('"gamma_"', '"predict"')]
+)
 def test_a_file_can_name_only_known_estimators_and_fitted_attributes(saved, old, new):
     with pytest.raises(TorchrsError, match="damaged"):
         torchrs.load(rewrite(saved, lambda header, _: header.update(model=header["model"].replace(old, new))))

@@ -8,13 +8,13 @@ from torchrs.workflow.registry import CHECKED
 
 
 @click.command()
-@options.combine(options.images, options.labels())
+@options.combine(options.scene, options.labels())
 @click.option("--method", "methods", multiple=True, type=click.Choice(CHECKED), help="By default all. Repeatable.")
 @options.run
-def check(images: tuple[str, ...], bidx: list[int], as_json: bool, **settings: Any) -> None:
+def check(as_json: bool, **settings: Any) -> None:
     """Compare this device with scikit-learn on your own pixels."""
     with options.working(settings["device"]):
-        comparisons = torchrs.check(torchrs.open_scene(images, bidx), **options.given(settings))
+        comparisons = torchrs.check(**options.given(settings))
     rows = [
         [c.method, c.against, f"{c.agreement:.2%}", f"{c.speed_up:.1f}x", "ok" if c.passed else "DISAGREES"]
         for c in comparisons

@@ -7,9 +7,9 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@options.combine(options.images, options.output("MAP"), options.training, options.mapping, options.run)
-def classify(images: tuple[str, ...], bidx: list[int], as_json: bool, **settings: Any) -> None:
+@options.combine(options.scene, options.output("MAP"), options.training, options.mapping, options.run)
+def classify(as_json: bool, **settings: Any) -> None:
     """Train, validate and map a scene in one go."""
-    with options.working(settings["device"]):
-        model, result = torchrs.classify(torchrs.open_scene(images, bidx), **options.given(settings))
+    with options.working(settings["device"], settings["scheduler"]):
+        model, result = torchrs.classify(**options.given(settings))
     printing.show({"model": model.summary(), "map": result.summary()}, as_json, printing.model_and_map)

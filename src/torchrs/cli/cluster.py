@@ -8,12 +8,12 @@ from torchrs.workflow.registry import CLUSTERERS
 
 
 @click.command()
-@options.combine(options.images, options.output("MAP"))
+@options.combine(options.scene, options.output("MAP"))
 @click.option("--method", default="gmm-uc", show_default=True, type=click.Choice(list(CLUSTERERS)))
 @click.option("--samples", type=int, metavar="N", help="Random pixels to learn from.  [default: 20000]")
 @options.combine(options.labels(required=False), options.params, options.features, options.mapping, options.run)
-def cluster(images: tuple[str, ...], bidx: list[int], as_json: bool, **settings: Any) -> None:
+def cluster(as_json: bool, **settings: Any) -> None:
     """Map a scene's clusters, with no labels or only a few."""
-    with options.working(settings["device"]):
-        _, result = torchrs.cluster(torchrs.open_scene(images, bidx), **options.given(settings))
+    with options.working(settings["device"], settings["scheduler"]):
+        _, result = torchrs.cluster(**options.given(settings))
     printing.show(result.summary(), as_json, printing.map_result)

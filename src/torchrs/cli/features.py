@@ -7,13 +7,13 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@options.combine(options.images, options.output("STACK"), options.features, options.labels(required=False))
+@options.combine(options.scene, options.output("STACK"), options.features, options.labels(required=False))
 @options.combine(options.params, options.raster_output, options.run)
-def features(images: tuple[str, ...], bidx: list[int], as_json: bool, **settings: Any) -> None:
+def features(as_json: bool, **settings: Any) -> None:
     """Write a scene's bands and features as a raster."""
     if not settings["features"]:
         raise click.UsageError("Name at least one step with --features.")
     with options.working(settings["device"]):
-        names = torchrs.write_features(torchrs.open_scene(images, bidx), **options.given(settings))
+        names = torchrs.write_features(**options.given(settings))
     summary = {"path": settings["output"], "bands": names}
     printing.show(summary, as_json, lambda _: printing.table(["Band", "Name"], enumerate(names, 1), 2))

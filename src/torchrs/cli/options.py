@@ -1,7 +1,10 @@
 """Arguments and options that commands share. Their names are the keywords of the Python calls."""
 
 import ast
+import functools
+import glob
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +12,7 @@ from typing import Any
 
 import click
 
+import torchrs
 from torchrs.core.progress import show_progress
 from torchrs.workflow.registry import FEATURES, METHODS, SMOOTHERS
 
@@ -49,19 +53,50 @@ def _band_numbers(texts: tuple[str, ...]) -> list[int]:
     return numbers
 
 
-images = combine(
+def _bounds(text: str | None) -> tuple[float, ...] | None:
+    try:
+        numbers = tuple(float(part) for part in re.split(r"[,\s]+", text.strip("[] "))) if text else None
+    except ValueError:
+        numbers = ()
+    if numbers is not None and (len(numbers) != 4 or not all(map(math.isfinite, numbers))):
+        raise click.BadParameter('give four numbers, as "left bottom right top".')
+    return numbers
+
+
+def _open_images(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replace the images and their options by one argument, `scene`, and run inside the memory limit."""
+
+    @functools.wraps(command)
+    def opened(images: tuple[str, ...], memory: str | None, **settings: Any) -> Any:
+        choices = {name: settings.pop(name) for name in ("bands", "bounds", "mask", "mask_band", "invert_mask")}
+        with torchrs.memory_limit(memory):
+            return command(scene=torchrs.open_scene(images, **choices), **settings)
+
+    return opened
+
+
+# It gives the command an opened `scene`.
+scene = combine(
     click.argument("images", nargs=-1, required=True, metavar="IMAGE..."),
     click.option(
-        "-b", "--bidx", multiple=True, metavar="BANDS", callback=lambda _, __, texts: _band_numbers(texts),
+        "-b", "--bidx", "bands", multiple=True, metavar="BANDS", callback=lambda _, __, texts: _band_numbers(texts),
         help="Bands to use, counting from 1 through the files: 4, 1,2,3 or 1..5. Repeatable.",
     ),
+    click.option("--bounds", callback=lambda _, __, text: _bounds(text), help='The part to use: "left bottom right top".'),
+    click.option("--mask", metavar="PATH", help="Use only pixels in these polygons, or where this raster is not 0."),
+    click.option("--mask-band", type=int, metavar="N", help="The band of a mask that has several."),
+    click.option("--invert-mask", is_flag=True, help="Drop the pixels that the mask marks instead, as for clouds."),
+    click.option("--memory", metavar="SIZE", help="Host memory to plan for.  [default: 2GB]"),
+    _open_images,
 )  # fmt: skip
 fields = combine(
     click.option("--field", metavar="NAME", help="The attribute that holds the class, as a code or a name."),
     click.option("--layer", metavar="NAME", help="The layer, in a file that has several."),
     click.option("--legend", metavar="CSV", help="Columns code, name and optionally colour."),
 )
-device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+device = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N. Maps take several: cuda:0,cuda:1."
+)
 seed = click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same result.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
@@ -80,6 +115,7 @@ raster_output = combine(
         "--co", "creation_options", multiple=True, metavar="NAME=VALUE", callback=lambda _, __, texts: _pairs(texts),
         help="A GeoTIFF creation option. Repeatable.",
     ),
+    click.option("--cog", is_flag=True, help="Write Cloud Optimised GeoTIFFs."),
 )  # fmt: skip
 mapping = combine(
     click.option("--smooth", type=click.Choice(list(SMOOTHERS)), help="Smooth the map by its neighbours."),
@@ -87,6 +123,8 @@ mapping = combine(
     click.option("--confidence", metavar="TIF", help="Also write the highest probability."),
     click.option("--alpha", type=float, help="The alpha-cut that brackets a fuzzy method's areas.  [default: 0.25]"),
     raster_output,
+    click.option("--resume", is_flag=True, help="Take up an interrupted run."),
+    click.option("--scheduler", metavar="ADDRESS", help="Spread the tiles over this Dask cluster."),
 )
 
 
@@ -102,8 +140,14 @@ def labels(required: bool = True) -> Decorator:
     )
 
 
+also = click.option(
+    "--also", nargs=2, multiple=True, metavar="IMAGES LABELS",
+    callback=lambda _, __, pairs: [(sorted(glob.glob(images)) or images, labels) for images, labels in pairs],
+    help='Another scene to train on, as a file or a quoted pattern such as "B*.tif", and its labels. Repeatable.',
+)  # fmt: skip
 training = combine(
     labels(),
+    also,
     click.option(
         "--method", default="svm", show_default=True, type=click.Choice(list(METHODS)), metavar="NAME",
         help=f"One of {', '.join(METHODS)}.",
@@ -120,10 +164,11 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def working(device: str) -> Iterator[None]:
-    """Check and announce the device, and show progress inside the block."""
-    from torchrs.core.device import describe_device, resolve_device
+def working(device: str, scheduler: str | None = None) -> Iterator[None]:
+    """Check and announce the devices, and show progress inside the block."""
+    from torchrs.core.device import describe_device, resolve_device, split_devices
 
-    logging.getLogger("torchrs").info(f"Device: {describe_device(resolve_device(device))}")
+    local = (describe_device(resolve_device(name)) for name in split_devices(device))
+    logging.getLogger("torchrs").info(f"Device: {f'{device} on the workers' if scheduler else ', '.join(local)}")
     with show_progress():
         yield

@@ -8,9 +8,9 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("model")
-@options.combine(options.images, options.output("MAP"), options.mapping, options.params, options.run)
-def predict(model: str, images: tuple[str, ...], bidx: list[int], as_json: bool, **settings: Any) -> None:
+@options.combine(options.scene, options.output("MAP"), options.mapping, options.params, options.run)
+def predict(model: str, as_json: bool, **settings: Any) -> None:
     """Map a scene with a saved model."""
-    with options.working(settings["device"]):
-        result = torchrs.predict(model, torchrs.open_scene(images, bidx), **options.given(settings))
+    with options.working(settings["device"], settings["scheduler"]):
+        result = torchrs.predict(model, **options.given(settings))
     printing.show(result.summary(), as_json, printing.map_result)

@@ -8,15 +8,12 @@ from torchrs.core.files import check_outputs
 
 
 @click.command()
-@options.combine(options.images, options.output("MODEL"), options.training, options.run)
-def train(
-    images: tuple[str, ...], bidx: list[int], output: str, overwrite: bool, as_json: bool, **settings: Any
-) -> None:
+@options.combine(options.scene, options.output("MODEL"), options.training, options.run)
+def train(scene: Any, output: str, overwrite: bool, as_json: bool, **settings: Any) -> None:
     """Train and validate a model, and save it."""
-    from torchrs.raster.labels import label_files
+    from torchrs.workflow.training import input_files
 
-    scene = torchrs.open_scene(images, bidx)
-    check_outputs([output], overwrite, [*scene.files, *label_files(settings["labels"]), settings["legend"]])
+    check_outputs([output], overwrite, [*input_files(scene, settings["labels"], settings["also"]), settings["legend"]])
     with options.working(settings["device"]):
         model = torchrs.train(scene, **options.given(settings))
         model.save(output, overwrite)

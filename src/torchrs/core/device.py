@@ -28,6 +28,11 @@ def resolve_device(device: Device = "auto", data: object = None) -> torch.device
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
+def split_devices(device: Device) -> list[str]:
+    """The names in a list such as "cuda:0,cuda:1"."""
+    return [name.strip() for name in str(device).split(",")]
+
+
 def describe_device(device: torch.device) -> str:
     """For example "cpu (8 threads)" or "cuda:0 (NVIDIA H100)"."""
     detail = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"

@@ -57,14 +57,25 @@ class Estimator(BaseEstimator):
         return 256
 
     def _map(self, X: Any, function: Callable[[Tensor], tuple[Tensor | None, ...]]) -> list[Any]:
-        """Apply `function` to chunks of X on the device, and join each of its results where X lives."""
+        """Apply `function` to chunks of X on the device, and join each of its results where X lives.
+
+        If the GPU runs out of memory, the chunks shrink.
+        """
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         device = resolve_device(self.device, X)
         home = X.device if isinstance(X, Tensor) else "cpu"
         joined: list[Any] = []
-        for chunk in chunks(len(X), 12 * X.shape[1] + self._row_bytes(), device):
-            parts = function(to_features(X[chunk], device))
+        pending = list(chunks(len(X), 12 * X.shape[1] + self._row_bytes(), device))[::-1]
+        while pending:
+            chunk = pending.pop()
+            try:
+                parts = function(to_features(X[chunk], device))
+            except torch.OutOfMemoryError:
+                if (half := (chunk.stop - chunk.start) // 2) == 0:
+                    raise
+                pending = [slice(at, min(at + half, len(X))) for at in range(chunk.start, len(X), half)][::-1]
+                continue
             joined = joined or [p if p is None else p.new_empty(len(X), *p.shape[1:], device=home) for p in parts]
             for whole, part in zip(joined, parts, strict=True):
                 if part is not None:

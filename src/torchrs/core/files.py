@@ -1,5 +1,6 @@
 """Writing files so that nothing is lost: no half-written output, and nothing replaced unasked."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -40,7 +41,7 @@ def replacing(path: PathLike, overwrite: bool, stale: Iterable[str] = ()) -> Ite
     """
     check_outputs([path], overwrite)
     final = Path(path).resolve()
-    folder = Path(tempfile.mkdtemp(prefix=".torchrs-", suffix=".partial", dir=final.parent))
+    folder = Path(tempfile.mkdtemp(prefix=f".{final.name}.", suffix=".partial", dir=final.parent))
     try:
         yield folder / final.name
         written = sorted(folder.iterdir(), key=lambda file: file.name != final.name)
@@ -52,5 +53,8 @@ def replacing(path: PathLike, overwrite: bool, stale: Iterable[str] = ()) -> Ite
             final.with_name(final.name + ending).unlink(missing_ok=True)
         for file in written:
             file.replace(final.with_name(file.name))
+        # A run that was killed could not clear up after itself.
+        for leftover in final.parent.glob(f".{glob.escape(final.name)}.{'?' * 8}.partial"):
+            shutil.rmtree(leftover, ignore_errors=True)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -17,7 +17,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         value._complete()
         # Whoever loads the estimator chooses its device.
         parameters = {name: item for name, item in value.get_params(deep=False).items() if name != "device"}
-        fitted = {name: item for name, item in vars(value).items() if name.endswith("_")}
+        fitted = {name: item for name, item in sorted(vars(value).items()) if name.endswith("_")}
         return {
             "estimator": type(value).__name__,
             "parameters": {name: encode(item, arrays) for name, item in parameters.items()},

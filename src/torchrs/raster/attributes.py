@@ -8,7 +8,8 @@ import numpy as np
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.raster.legend import Legend, clean_name, parse_code
+from torchrs.raster.legend import Legend, parse_code
+from torchrs.raster.tables import clean_text
 
 log = logging.getLogger("torchrs")
 Table = dict[str, np.ndarray]
@@ -28,7 +29,7 @@ def choose_field(table: Table, field: str | None, path: PathLike) -> str:
 def _texts(column: np.ndarray) -> list[str]:
     """Each value as text, and "" where it is null. One null turns a column of integers into floats."""
     values: list[Any] = column.astype(int).tolist() if column.dtype == bool else column.tolist()
-    return ["" if value is None or value != value else clean_name(str(value)) for value in values]
+    return ["" if value is None or value != value else clean_text(str(value)) for value in values]
 
 
 def read_classes(table: Table, field: str, known: Legend) -> tuple[np.ndarray, np.ndarray, Legend]:
@@ -45,9 +46,9 @@ def read_classes(table: Table, field: str, known: Legend) -> tuple[np.ndarray, n
     if len(codes) == len(distinct):
         names = _companion_names(table, field, [codes.get(text) for text in texts])
         legend = Legend.of(dict.fromkeys(codes.values(), "") | names)
-    elif table[field].dtype.kind == "f":
+    elif table[field].dtype.kind == "f" or 2 * len(codes) >= len(distinct):
         example = next(text for text in distinct if text not in codes)
-        raise TorchrsError(f"The field {field!r} holds {example}. A class is a whole number or a name.")
+        raise TorchrsError(f"The field {field!r} holds {example}. Its classes must be all whole numbers, or all names.")
     else:
         codes, legend = _number(distinct, known)
     return np.array([codes.get(text, 0) for text in texts], np.int64), np.array(texts) != "", legend

@@ -1,7 +1,7 @@
 """A pixel grid on the ground, and its tiles."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,6 +48,8 @@ class Grid:
     crs: CRS | None = None
     # Ground control points and RPCs, which georeference some unrectified images instead of a transform.
     unrectified: dict[str, Any] = field(default_factory=dict, compare=False)
+    # For a grid that was cut from a larger one: that grid, and this one's place in it.
+    parent: "tuple[Grid, Tile] | None" = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -105,7 +107,19 @@ class Grid:
         """The grid of a tile."""
         a, b, _, d, e, _ = self.transform[:6]
         x, y = self.to_ground(np.array([[tile.col, tile.row]]))[0]
-        return replace(self, rows=tile.rows, cols=tile.cols, transform=Affine(a, b, x, d, e, y), unrectified={})
+        return type(self)(tile.rows, tile.cols, Affine(a, b, x, d, e, y), self.crs, parent=(self, tile))
+
+    @property
+    def whole(self) -> "Grid":
+        """The grid that files are read on."""
+        return self.parent[0].whole if self.parent else self
+
+    def window(self, tile: Tile) -> Window:
+        """Where a tile lies in a dataset that went through `align`."""
+        if self.parent is None:
+            return tile.window
+        grid, place = self.parent
+        return grid.window(tile._replace(row=tile.row + place.row, col=tile.col + place.col))
 
     def coincides(self, other: "Grid") -> bool:
         """Whether two grids have the same pixels, to a hundredth of one. Plain pictures need only the same size."""
@@ -117,7 +131,9 @@ class Grid:
         return bool((np.abs(self.to_pixels(other.to_ground(corners), other.crs) - corners) < 0.01).all())
 
     def align(self, dataset: Dataset, **options: Any) -> Dataset:
-        """A view of a dataset on this grid, by nearest neighbour. It is the dataset itself if the grids coincide."""
+        """A view of a dataset on `whole`, by nearest neighbour; the dataset itself if the grids coincide."""
+        if self.parent:
+            return self.whole.align(dataset, **options)
         own = Grid.of(dataset)
         if self.coincides(own):
             return dataset

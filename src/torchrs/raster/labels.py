@@ -4,14 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
-from torchrs.raster.datasets import explained, open_raster
+from torchrs.raster.datasets import explained, is_raster, open_raster
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import MAX_CODE, Legend
 from torchrs.raster.writer import stored_legend
@@ -50,7 +49,6 @@ class Labelled(NamedTuple):
 class Labels:
     """Labels on a grid. Iterating gives their pixels, one tile's at a time, and fills `dropped`."""
 
-    path: PathLike
     legend: Legend
     dropped: Counter[str]
 
@@ -86,7 +84,7 @@ class MapReader(ExitStack):
     def read(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
         """(rows, cols) codes, and whether each pixel has one."""
         with explained(f"read {self._path}"):
-            values = self._view.read(1, window=tile.window, masked=True)
+            values = self._view.read(1, window=self.grid.window(tile), masked=True)
         has_code = (values.data != self._nodata) & np.isfinite(values.data) & ~np.ma.getmaskarray(values)
         numbers = np.where(has_code, values.data, 0).astype(np.float64)
         if (wrong := (numbers != numbers.round()) | (np.abs(numbers) > MAX_CODE)).any():
@@ -119,25 +117,14 @@ class RasterLabels(Labels):
                     yield Labelled(rows + tile.row, cols + tile.col, codes[rows, cols], np.full(len(rows), -1))
 
 
-def label_files(path: PathLike | None) -> list[Path]:
-    """The files that labels are read from, which no output may replace."""
-    if path is None:
-        return []
-    companions = (".shx", ".dbf", ".prj", ".cpg") if Path(path).suffix.lower() == ".shp" else ()
-    return [Path(path), *(Path(path).with_suffix(ending) for ending in companions)]
-
-
 def open_labels(
     path: PathLike, grid: Grid, field: str | None = None, layer: str | None = None, known: Legend | None = None
 ) -> Labels:
     """Open polygons, lines, points or a raster. Classes given as text take their codes from `known`."""
-    if field is None and layer is None:
-        try:
-            open_raster(path).close()
-        except TorchrsError:
-            pass
-        else:
-            return RasterLabels(path, grid)
+    if is_raster(path):
+        if field or layer:
+            raise TorchrsError(f"{path} is a raster, whose values are the classes. Leave out --field and --layer.")
+        return RasterLabels(path, grid)
     from torchrs.raster.vectors import VectorLabels
 
     return VectorLabels(path, grid, field, layer, known or Legend())

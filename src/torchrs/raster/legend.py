@@ -1,16 +1,13 @@
 """Class codes, names and colours."""
 
 import colorsys
-import csv
-import io
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
+from torchrs.raster.tables import read_table
 
 MAX_CODE = 2**31 - 2
 # Colours that readers of a map expect, by a word in the class's name.
@@ -28,7 +25,6 @@ _CONVENTIONS = {
 _COLUMNS = {
     "code": ("code", "id", "value", "class_id", "classid"),
     "name": ("name", "label", "class", "class_name"),
-    "colour": ("colour", "color"),
 }
 
 
@@ -79,11 +75,6 @@ def _distinct_colour(position: int) -> str:
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
-def clean_name(text: str) -> str:
-    """A name without stray spaces, and with accents spelt one way."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
 def parse_code(value: object) -> int | None:
     """The class code that a number or a text stands for, if it is a whole number."""
     match = re.fullmatch(r"([+-]?\d{1,18})([.,]0*)?", str(value).strip())
@@ -103,7 +94,9 @@ def read_legend(source: LegendSource) -> Legend:
         return Legend.of(source)
     names: dict[int, str] = {}
     colours = {}
-    for line, cells in _rows(source):
+    table = read_table(source, _COLUMNS, {"colour": ("colour", "color")})
+    for row, line in enumerate(table.lines):
+        cells = {role: table.columns[title][row] for role, title in table.roles.items()}
         code, name, colour = parse_code(cells["code"]), cells["name"], cells.get("colour", "").lower()
         if code is None:
             raise TorchrsError(f"{source}, line {line}: the code {cells['code']!r} is not a whole number.")
@@ -113,23 +106,3 @@ def read_legend(source: LegendSource) -> Legend:
             raise TorchrsError(f"{source}, line {line}: code {code} is both {names[code]!r} and {name!r}.")
         colours[code] = colour and "#" + colour[-6:]
     return Legend.of(names, colours)
-
-
-def _rows(path: PathLike) -> list[tuple[int, dict[str, str]]]:
-    """The numbered lines under the header, which is the first line that names a code and a name column."""
-    try:
-        text = Path(path).read_text("utf-8-sig")
-        tables = [list(csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=True)) for d in ",;\t|"]
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise TorchrsError(f"Cannot read the legend {path}, which must be a CSV file in UTF-8: {error}") from error
-    for table in tables:
-        for line, header in enumerate(table, 1):
-            titles = [clean_name(cell).lower().replace(" ", "_") for cell in header]
-            found = {key: [titles.index(w) for w in words if w in titles] for key, words in _COLUMNS.items()}
-            if found["code"] and found["name"]:
-                return [
-                    (number, {key: clean_name("".join(row[at[0] : at[0] + 1])) for key, at in found.items() if at})
-                    for number, row in enumerate(table[line:], line + 1)
-                    if any(cell.strip() for cell in row) and row != header
-                ]
-    raise TorchrsError(f"The legend {path} needs a header line with the columns code, name and optionally colour.")

@@ -3,20 +3,23 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
 
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_FEATURES, MAX_VALUE
+from torchrs.core.memory import host_budget
 from torchrs.raster.bands import Band, file_labels, list_bands
-from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster
-from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster, own_files
+from torchrs.raster.grid import Bounds, Grid, Tile
+from torchrs.raster.mask import Mask
 
 log = logging.getLogger("torchrs")
 
@@ -32,6 +35,7 @@ class Scene:
     stack: tuple[Band, ...]  # every band of every file
     chosen: tuple[int, ...]  # the bands in use, from 1
     files: tuple[str, ...]  # everything on disk that the scene is read from
+    mask: Mask | None = None
     selected: bool = False  # whether the user chose the bands
     scaled: bool = True  # whether the files' scale and offset are applied
 
@@ -50,31 +54,55 @@ class Scene:
         check_number("The number of bands", len(bands), 1, MAX_FEATURES)
         return replace(self, chosen=tuple(int(number) for number in bands), selected=True)
 
+    def fingerprint(self) -> str:
+        """A text that changes if what would be read changes."""
+        stats = [(os.stat(file).st_size, os.stat(file).st_mtime_ns) for file in self.files if os.path.exists(file)]
+        return repr((self.bands, self.grid.bounds, self.mask, self.scaled, stats))
+
+    def relative_to(self, folder: str) -> "Scene":
+        """The same scene for a process with another working folder."""
+
+        def anchored(path: str) -> str:
+            return os.path.join(folder, path) if os.path.exists(own_files(path)[0]) else path
+
+        stack = tuple(band._replace(path=anchored(band.path)) for band in self.stack)
+        return replace(self, stack=stack, mask=self.mask and self.mask._replace(path=anchored(self.mask.path)))
+
+    def caching(self, tile_rows: int) -> AbstractContextManager[None]:
+        """Size GDAL's cache for a row of tiles. Files stored in strips are then decoded only once."""
+        row_bytes = self.grid.whole.cols * sum(np.dtype(band.dtype).itemsize for band in self.stack)
+        return block_cache(min((64 << 20) + tile_rows * row_bytes, host_budget(384 << 20)))
+
     @contextmanager
-    def reader(self, tile_rows: int = 1024) -> Iterator[Reader]:
+    def reader(self, tile_rows: int = 512) -> Iterator[Reader]:
         """Open the files. The reader must not be used by two threads at once.
 
-        A pixel is valid when it lies in the scene and every band in use is finite and not nodata there.
+        A pixel is valid when it lies in the scene and its mask, and every band in use is finite and not nodata.
         """
-        # Files stored in strips are decoded once only if a whole row of tiles stays in the cache.
-        row_bytes = self.grid.cols * sum(np.dtype(band.dtype).itemsize for band in self.stack)
-        with ExitStack() as stack:
-            stack.enter_context(block_cache(min((64 << 20) + tile_rows * row_bytes, 512 << 20)))
-            views = {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
-            yield lambda tile: self._read(views, tile)
+        with self.caching(tile_rows), ExitStack() as stack:
+            yield self.open(stack)
 
-    def _read(self, views: dict[str, "_View"], tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    def open(self, stack: ExitStack) -> Reader:
+        """A reader whose files stay open until `stack` closes."""
+        views = {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
+        kept = self.mask.open(self.grid, stack) if self.mask else None
+        return lambda tile: self._read(views, kept, tile)
+
+    def _read(
+        self, views: dict[str, "_View"], kept: Callable[[Tile], np.ndarray] | None, tile: Tile
+    ) -> tuple[np.ndarray, np.ndarray]:
         values, valid = np.zeros((len(self.chosen), *tile[2:]), np.float32), np.zeros(tile[2:], bool)
         inside = self.grid.clip(tile)
         if 0 in inside[2:]:
             return values, valid
         place, start = inside.within(tile), 0
-        valid[place] = True
+        valid[place] = kept(inside) if kept else True
+        window = self.grid.window(inside)
         for (path, _), run in groupby(self.bands, lambda band: (band.path, band.dtype)):
             bands = list(run)
             with explained(f"read {path}, which may be damaged or truncated"):
-                raw = views[path].dataset.read([band.number for band in bands], window=inside.window)
-                valid[place] &= views[path].valid(raw, bands, inside)
+                raw = views[path].dataset.read([band.number for band in bands], window=window)
+                valid[place] &= views[path].valid(raw, bands, window)
             with np.errstate(over="ignore", invalid="ignore"):
                 for band, plane in zip(bands, raw, strict=True):
                     is_plain = not self.scaled or (band.scale, band.offset) == (1, 0)
@@ -94,14 +122,14 @@ class _View:
         self._colours = [band for band in own if band.is_colour]
         self._alphas = [band.number for band in own if band.is_alpha and band not in scene.bands]
         self._has_mask = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
-        if not scene.grid.coincides(Grid.of(self.dataset)):
+        if not scene.grid.whole.coincides(Grid.of(self.dataset)):
             # An added alpha band marks where the file has nothing. A file can have only one.
             add_alpha = ColorInterp.alpha not in self.dataset.colorinterp
             self.dataset = stack.enter_context(scene.grid.align(self.dataset, add_alpha=add_alpha))
             self._alphas, self._has_mask = [self.dataset.colorinterp.index(ColorInterp.alpha) + 1], False
 
-    def valid(self, raw: np.ndarray, bands: list[Band], tile: Tile) -> np.ndarray:
-        valid = np.ones(tile[2:], bool)
+    def valid(self, raw: np.ndarray, bands: list[Band], window: Window) -> np.ndarray:
+        valid = np.ones(raw.shape[1:], bool)
         for band, plane in zip(bands, raw, strict=True):
             if band.nodata is not None and not (band.is_colour and len(self._colours) == 3):
                 valid &= plane != band.nodata
@@ -110,28 +138,55 @@ class _View:
                 valid &= np.abs(plane) <= MAX_VALUE
         if len(self._colours) == 3 and self._colours[0].nodata is not None:
             # In a picture, one channel at the nodata value is just a saturated colour.
-            channels = self.dataset.read([band.number for band in self._colours], window=tile.window)
+            channels = self.dataset.read([band.number for band in self._colours], window=window)
             valid &= (channels != self._colours[0].nodata).any(0)
         for number in self._alphas:
-            valid &= self.dataset.read(number, window=tile.window) > 0
+            valid &= self.dataset.read(number, window=window) > 0
         if self._has_mask:
-            valid &= self.dataset.read_masks(1, window=tile.window) > 0
+            valid &= self.dataset.read_masks(1, window=window) > 0
         return valid
 
 
 Source = Scene | PathLike | Sequence[PathLike]
 
 
-def open_scene(source: Source, bands: Sequence[int] | None = None) -> Scene:
-    """Stack the bands of one or more raster files.
+def open_scene(
+    source: Source,
+    bands: Sequence[int] | None = None,
+    *,
+    bounds: Bounds | None = None,
+    mask: PathLike | None = None,
+    mask_band: int | None = None,
+    invert_mask: bool = False,
+) -> Scene:
+    """Stack the bands of one or more raster files, or of a .mat or .npy cube.
 
     Files on other grids are resampled, by nearest neighbour, to the grid of the finest.
 
     Args:
         bands: the bands to use, counting from 1 through the files in order. By default all but transparency.
+        bounds: left, bottom, right and top of the part to use, in the scene's CRS.
+        mask: polygons to stay inside, or a raster that is neither 0 nor nodata at the pixels to keep.
+        invert_mask: drop those pixels instead, as for a cloud mask.
     """
-    if isinstance(source, Scene):
-        return source.select(bands) if bands else source
+    scene = source if isinstance(source, Scene) else _stack(source)
+    if bands is not None and len(bands):
+        scene = scene.select(bands)
+    if bounds is not None:
+        if 0 in (tile := scene.grid.cover(bounds))[2:]:
+            raise TorchrsError(f"The bounds {tuple(bounds)} miss the scene ({scene.grid.describe()}).")
+        scene = replace(scene, grid=scene.grid.part(tile))
+    if mask is not None:
+        scene = replace(
+            scene, mask=Mask(os.fspath(mask), mask_band, invert_mask), files=(*scene.files, *own_files(mask))
+        )
+        log.info(f"Pixels marked in the mask are {'dropped' if invert_mask else 'kept, and all others dropped'}.")
+    elif mask_band is not None or invert_mask:
+        raise TorchrsError("--mask-band and --invert-mask need a --mask.")
+    return scene
+
+
+def _stack(source: PathLike | Sequence[PathLike]) -> Scene:
     paths = [os.fspath(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
     if not paths:
         raise TorchrsError("A scene needs at least one image file.")
@@ -143,10 +198,14 @@ def open_scene(source: Source, bands: Sequence[int] | None = None) -> Scene:
             if isinstance(view := grid.align(dataset), WarpedVRT):
                 view.close()
                 log.info(f"{dataset.name} is resampled to the scene's grid; pixels that it lacks are nodata.")
-        files = tuple(dict.fromkeys(paths + [file for dataset in datasets for file in dataset.files]))
+        files = tuple(
+            dict.fromkeys(
+                [own_files(path)[0] for path in paths] + [file for dataset in datasets for file in dataset.files]
+            )
+        )
     scene = Scene(grid, tuple(band for file in listed for band in file), (), files)
     usual = [number for number, band in enumerate(scene.stack, 1) if not band.is_alpha]
-    return replace(scene.select(bands or usual), selected=bool(bands))
+    return replace(scene.select(usual), selected=False)
 
 
 def _finest(grids: list[Grid]) -> Grid:

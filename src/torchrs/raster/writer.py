@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import rasterio.shutil
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
@@ -50,10 +52,11 @@ def raster_writer(
     legend: Legend | None = None,
     overwrite: bool = False,
     options: Mapping[str, Any] | None = None,
+    cog: bool = False,
 ) -> Iterator[Writer]:
     """Write a float32 band for each name, with NaN as nodata; or with a legend, a map of its codes.
 
-    `options` are GDAL's creation options.
+    `options` are GDAL's creation options. With `cog`, the finished file is copied into a Cloud Optimised one.
     """
     check_geotiff_names(path)
     dtype, nodata = map_type(legend.codes) if legend else ("float32", np.nan)
@@ -76,9 +79,24 @@ def raster_writer(
                 checksums[tile] = zlib.crc32(values.data)
 
             yield write
+        if cog:
+            _verify(partial, path, checksums)
+            _optimise(partial, path, str(profile["compress"]), "mode" if legend else "average")
         _verify(partial, path, checksums)
         if legend:
             _write_category_names(partial, legend)
+
+
+def _optimise(partial: Path, path: PathLike, compress: str, resampling: str) -> None:
+    """Writing a COG directly would hold all of it in memory."""
+    plain = partial.with_name("plain")
+    plain.mkdir()
+    for file in list(partial.parent.glob("*.*")):
+        file.rename(plain / file.name)
+    with explained(f"write {path}"):
+        options = {"compress": compress, "resampling": resampling, "bigtiff": "if_safer", "blocksize": 2 * BLOCK}
+        rasterio.shutil.copy(plain / partial.name, partial, driver="COG", **options)
+    shutil.rmtree(plain)
 
 
 def _verify(partial: Path, path: PathLike, checksums: dict[Tile, int]) -> None:

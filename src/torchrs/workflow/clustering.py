@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from torchrs.core.device import Device, resolve_device
+from torchrs.core.device import Device, resolve_device, split_devices
 from torchrs.core.errors import TorchrsError, check_choice
 from torchrs.core.files import PathLike
-from torchrs.raster.labels import label_files
 from torchrs.raster.legend import Legend
 from torchrs.raster.scene import Source, open_scene
 from torchrs.workflow.inputs import Inputs
@@ -19,6 +18,7 @@ from torchrs.workflow.mapping import MapResult, write_map
 from torchrs.workflow.model import Model
 from torchrs.workflow.registry import CLUSTERERS, Parameters, build, split_parameters
 from torchrs.workflow.sampling import sample, sample_unlabelled
+from torchrs.workflow.training import input_files
 
 SAMPLES = 20_000
 _SEED_PIXELS = 200
@@ -43,9 +43,9 @@ def cluster(
     other a new one. It takes the options of `sample` and `predict`.
     """
     check_choice("method", method, CLUSTERERS)
-    scene, place, steps = open_scene(scene), resolve_device(device), step_names(features)
-    settings, sampling = split_options(output, options, [*scene.files, *label_files(labels)])
-    smoother, params = settings.smoother(params, place, seed)
+    scene, place, steps = open_scene(scene), resolve_device(split_devices(device)[0]), step_names(features)
+    settings, sampling = split_options(output, options)
+    smoother, params = settings.prepare(input_files(scene, labels), params, device, seed)
     owned = split_parameters(params, steps)
     stack, estimator = build_stack(steps, owned, place, seed), build(CLUSTERERS, method, owned[""], place, seed)
     if labels is not None and method != "gmm-uc":
@@ -63,7 +63,7 @@ def cluster(
     classes = getattr(learner.estimator, "component_classes_", None)
     codes, legend = _name(np.full(learner.estimator.n_clusters, -1) if classes is None else classes, known)
     model = Model(method, learner, codes, replace(legend, numbered=known.numbered), Inputs.of(scene, pixels.X), {})
-    return model, write_map(model, scene, settings, smoother, place)
+    return model, write_map(model, scene, settings, smoother, device)
 
 
 def _name(classes: np.ndarray, known: Legend) -> tuple[tuple[int, ...], Legend]:

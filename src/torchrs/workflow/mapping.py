@@ -1,28 +1,27 @@
-"""Classifying a whole scene, tile by tile."""
+"""Classifying a whole scene."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
-from torchrs.core.device import Device, describe_device, resolve_device
+from torchrs.core.device import Device, describe_device, resolve_device, split_devices
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike, check_outputs
 from torchrs.raster.grid import Tile
-from torchrs.raster.pipeline import choose_tile_size, process_tiles
+from torchrs.raster.pipeline import choose_tile_size, read_ahead, write_behind
 from torchrs.raster.scene import Scene, Source, open_scene
-from torchrs.raster.writer import check_geotiff_names, map_type, raster_writer
-from torchrs.workflow.areas import Areas
+from torchrs.raster.writer import check_geotiff_names, raster_writer
+from torchrs.workflow.areas import area_unit
+from torchrs.workflow.journal import Journal, open_journal
+from torchrs.workflow.mapper import LAYERS, Mapper, Results
 from torchrs.workflow.model import Model, load
 from torchrs.workflow.registry import SMOOTHERS, Parameters, build, is_fuzzy, split_parameters
-
-ALPHA = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,33 +48,53 @@ class MapOptions:
         smooth: "mrf" or "majority".
         alpha: the alpha-cut that brackets a fuzzy method's areas.
         creation_options: GDAL's, for the GeoTIFFs.
+        cog: write Cloud Optimised GeoTIFFs, with overviews.
+        resume: take up an interrupted run.
+        scheduler: the address or `Client` of a Dask cluster whose workers can read the scene's files.
     """
 
     output: PathLike
     proba: PathLike | None = None
     confidence: PathLike | None = None
     smooth: str | None = None
-    alpha: float = ALPHA
+    alpha: float = 0.25
     tile_size: int | None = None
     creation_options: Mapping[str, Any] | None = None
+    cog: bool = False
     overwrite: bool = False
+    resume: bool = False
+    scheduler: Any = None
 
     def __post_init__(self) -> None:
-        check_geotiff_names(*self.paths)
+        check_geotiff_names(*self.paths.values())
         check_number("alpha", self.alpha, 0, 0.5)
         choose_tile_size(1, self.tile_size)
 
     @property
-    def paths(self) -> list[PathLike | None]:
-        return [self.output, self.proba, self.confidence]
+    def paths(self) -> dict[str, PathLike]:
+        """The file of each layer that is wanted."""
+        paths = zip(LAYERS, (self.output, self.proba, self.confidence), strict=True)
+        return {layer: path for layer, path in paths if path is not None}
 
-    def smoother(self, params: Parameters | None, device: torch.device, seed: int) -> tuple[Any, dict[str, Any]]:
-        """The smoother, if any, with the parameters that name it; and the other parameters."""
+    def prepare(
+        self, inputs: Sequence[Any], params: Parameters | None, device: Device, seed: int
+    ) -> tuple[Any, Parameters]:
+        """Check the outputs and devices. Returns the smoother, if any, and the parameters that are not its own."""
+        check_outputs(self.paths.values(), self.overwrite, inputs)
+        devices = split_devices(device)
+        if self.scheduler is None:
+            for name in devices:
+                resolve_device(name)
+        elif len(devices) > 1:
+            raise TorchrsError("With --scheduler, give one device; each worker uses its own of that name.")
+        if (self.scheduler is not None or len(devices) > 1) and find_spec("distributed") is None:
+            raise TorchrsError('Several devices or machines need Dask. Install it with: pip install ".[dask]"')
+
         own = {key: value for key, value in (params or {}).items() if key.startswith(f"{self.smooth}.")}
         others = {key: value for key, value in (params or {}).items() if key not in own}
         if self.smooth is None:
             return None, others
-        smoother = build(SMOOTHERS, self.smooth, split_parameters(own, [self.smooth])[self.smooth], device, seed)
+        smoother = build(SMOOTHERS, self.smooth, split_parameters(own, [self.smooth])[self.smooth], "auto", seed)
         check_number("The smoother's halo", smoother.halo, 0)
         return smoother, others
 
@@ -92,117 +111,88 @@ def predict(
 ) -> MapResult:
     """Write the map of a scene as a GeoTIFF. `options` are those of `MapOptions`, such as `overwrite` and `proba`.
 
-    `params` sets the smoother's parameters, as "mrf.strength".
+    `params` sets the smoother's parameters, as "mrf.strength". `device` may list several, as "cuda:0,cuda:1".
     """
-    settings, place, scene = MapOptions(output, **options), resolve_device(device), open_scene(scene)
-    check_outputs(settings.paths, settings.overwrite, [*scene.files, None if isinstance(model, Model) else model])
-    smoother, others = settings.smoother(params, place, seed)
+    settings, scene = MapOptions(output, **options), open_scene(scene)
+    smoother, others = settings.prepare(
+        [*scene.files, None if isinstance(model, Model) else model], params, device, seed
+    )
     for name in others:
         raise TorchrsError(f"The parameter {name} cannot change after training; only those of --smooth can be set.")
     model = model if isinstance(model, Model) else load(model)
-    return write_map(model, model.inputs.match(scene), settings, smoother, place)
+    return write_map(model, model.inputs.match(scene), settings, smoother, device)
 
 
-def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, device: torch.device) -> MapResult:
-    mapper = _Mapper(model, scene, options, smoother, device)
-    planes = len(scene.bands) + 2 * len(model.learner.mean) + 3 * len(model.codes) * mapper.needs_probabilities
-    titles = [model.legend.title(code) for code in model.codes]
-    layers = zip(options.paths, (["class"], titles, ["confidence"]), (model.legend, None, None), strict=True)
-    with ExitStack() as stack:
-        writers = [
-            stack.enter_context(
-                raster_writer(path, scene.grid, names, legend, options.overwrite, options.creation_options)
-            )
-            for path, names, legend in layers
-            if path is not None
-        ]
-        process_tiles(scene, choose_tile_size(planes, options.tile_size), mapper.halo, mapper, writers, "Mapping")
-        if not mapper.valid_pixels:
-            raise TorchrsError("The scene has no valid pixels: everywhere, at least one band is nodata.")
-    return mapper.result()
+def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, device: Device) -> MapResult:
+    devices, alpha = split_devices(device), options.alpha if is_fuzzy(model.method) else None
+    is_local = options.scheduler is None and len(devices) == 1
+    mapper = Mapper(
+        model, scene.grid, smoother, tuple(options.paths), alpha, resolve_device(device if is_local else "cpu")
+    )
+    size = choose_tile_size(mapper.planes, options.tile_size)
+    tiles, totals = scene.grid.tiles(size), dict[str, Any]()
+    settings = smoother and smoother.get_params() | {"device": None}
+    fingerprint = {
+        "model": model.digest(),
+        "input": scene.fingerprint(),
+        "options": repr((mapper.layers, settings, alpha, size)),
+    }
+    names = {
+        "map": ["class"],
+        "proba": [model.legend.title(code) for code in model.codes],
+        "confidence": ["confidence"],
+    }
 
+    def compute(missing: list[Tile]) -> Iterator[tuple[Tile, Results]]:
+        if is_local:
+            return read_ahead(scene, missing, mapper.halo, mapper)
+        from torchrs.workflow.workers import on_workers
 
-class _Mapper:
-    """Turns tiles into the arrays to write, and keeps the totals."""
+        return on_workers(mapper, scene, missing, options.scheduler, devices)
 
-    def __init__(self, model: Model, scene: Scene, options: MapOptions, smoother: Any, device: torch.device) -> None:
-        self._model, self._scene, self._options, self._smoother, self._device = model, scene, options, smoother, device
-        self._routes = getattr(model.estimator.set_params(device=str(device)), "ROUTES", ())
-        self._context = smoother.halo if smoother else 0
-        self.halo = self._context + model.learner.stack.halo
-        self.needs_probabilities = any((smoother, options.proba, options.confidence, is_fuzzy(model.method)))
-        dtype, nodata = map_type(model.codes)
-        self._codes = np.array([*model.codes, nodata], dtype)
-        self._areas = Areas(scene.grid, len(model.codes), options.alpha if is_fuzzy(model.method) else None)
-        self._route_counts = np.zeros(len(self._routes), np.int64)
-        self._strays, self._probed, self.valid_pixels = np.zeros(len(scene.bands)), 0, 0
+    with open_journal(options.output, fingerprint, options.resume) as journal, ExitStack() as stack:
+        stack.enter_context(scene.caching(size + 2 * mapper.halo))
+        writers = {
+            layer: stack.enter_context(raster_writer(
+                path, scene.grid, names[layer], model.legend if layer == "map" else None, options.overwrite,
+                options.creation_options, options.cog,
+            ))
+            for layer, path in options.paths.items()
+        }  # fmt: skip
+        missing = [tile for tile in tiles if not options.resume or journal.fetch(tile) is None]
+        fresh = set(missing)
 
-    def __call__(self, tile: Tile, values: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
-        wider = tile.grown(self._context)
-        crop, inner = wider.within(tile.grown(self.halo)), tile.within(wider)
-        self._probe(values[:, *crop][:, *inner], valid[crop][inner])
-        image, mask = to_tensor(values, self._device), to_tensor(valid, self._device)
-        winners, routes, shares = self._classify(image, mask, crop)
-        if self._smoother:
-            inputs = self._model.inputs
-            mean, deviation = (
-                to_tensor(a, self._device, torch.float32)[:, None, None] for a in (inputs.mean, inputs.deviation)
-            )
-            guide = (
-                (image[:, *crop] - mean) / deviation.where(deviation > 0, 1)
-                if getattr(self._smoother, "edges", 0)
-                else None
-            )
-            shares = self._smoother.smooth(shares, winners >= 0, guide, wider[:2])
-            winners = shares.max(0).indices.where(winners >= 0, -1)
+        def write(tile: Tile, results: Results) -> None:
+            if tile in fresh and totals.get("pixels", results["pixels"])[0] + results["pixels"][0]:
+                journal.store(tile, results)
+            for key, values in results.items():
+                if key in writers:
+                    writers[key](tile, values)
+                else:
+                    totals[key] = totals.get(key, 0) + values
 
-        winners, shares = winners[inner], None if shares is None else shares[:, *inner]
-        self._areas.add(tile, winners, shares)
-        if routes is not None:
-            self._route_counts += to_numpy((routes[inner].flatten() + 1).bincount(minlength=len(self._routes) + 1)[1:])
-        results = [self._codes[to_numpy(winners)][None]]
-        if shares is not None:
-            shares = shares.masked_fill(winners < 0, torch.nan)
-            results += [to_numpy(shares)] if self._options.proba else []
-            results += [to_numpy(shares.amax(0, keepdim=True))] if self._options.confidence else []
-        return results
-
-    def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice]) -> tuple[Tensor, Any, Any]:
-        """(rows, cols) winners and routes, -1 for none, and (classes, rows, cols) probabilities of the crop."""
-        valid = mask[crop]
-        if not valid.any():
-            zeros = image.new_zeros(len(self._model.codes), *valid.shape) if self.needs_probabilities else None
-            return torch.full_like(valid, -1, dtype=torch.int64), None, zeros
-        features = self._model.learner.stack.apply(image, mask)[:, *crop].flatten(1)
-        where = None if valid.all() else valid.flatten().nonzero()[:, 0]
-        winners, shares, routes = self._model.learner.classify(
-            (features if where is None else features.index_select(1, where)).T, self.needs_probabilities
+        computed = stack.enter_context(closing(compute(missing))) if missing else ()  # type: ignore[type-var]
+        write_behind(
+            chain(_replay(journal, [t for t in tiles if t not in fresh]), computed), write, len(tiles), "Mapping"
         )
-        if routes is not None and "rejected" in self._routes:
-            winners = winners.where(routes != self._routes.index("rejected"), -1)
+        if not totals["pixels"][0]:
+            raise TorchrsError("The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it.")
+    model.inputs.warn_of_drift(totals["strays"] / max(totals["pixels"][1], 1), scene.band_names)
+    place = describe_device(mapper.device) if is_local else f"Dask workers ({', '.join(devices)})"
+    return _result(os.fspath(options.output), place, mapper, totals)
 
-        def spread(values: Tensor, fill: int) -> Tensor:
-            if where is not None:
-                values = values.new_full((*values.shape[:-1], valid.numel()), fill).index_copy_(-1, where, values)
-            return values.unflatten(-1, valid.shape)
 
-        return (
-            spread(winners, -1),
-            routes if routes is None else spread(routes, -1),
-            shares if shares is None else spread(shares.T.float(), 0),
-        )
+def _replay(journal: Journal, tiles: list[Tile]) -> Iterator[tuple[Tile, Any]]:
+    return ((tile, journal.fetch(tile)) for tile in tiles)
 
-    def _probe(self, values: np.ndarray, valid: np.ndarray) -> None:
-        """Compare a sprinkling of the tile's pixels with the training data."""
-        pixels = values[:, ::11, ::11][:, valid[::11, ::11]].T
-        self._strays += self._model.inputs.strays(pixels)
-        self._probed += len(pixels)
-        self.valid_pixels += int(np.count_nonzero(valid))
 
-    def result(self) -> MapResult:
-        self._model.inputs.warn_of_drift(self._strays / max(self._probed, 1), self._scene.band_names)
-        classes, grid = self._areas.by_class(self._model.codes, self._model.legend), self._scene.grid
-        nodata = grid.rows * grid.cols - sum(row["pixels"] for row in classes)
-        routes = dict(zip(self._routes, (self._route_counts / self.valid_pixels).tolist(), strict=True))
-        path, device = os.fspath(self._options.output), describe_device(self._device)
-        return MapResult(path, device, self._areas.unit, classes, nodata, routes)
+def _result(path: str, device: str, mapper: Mapper, totals: dict[str, np.ndarray]) -> MapResult:
+    model, grid, classes = mapper.model, mapper.grid, []
+    for code, (pixels, area, lower, upper) in sorted(zip(model.codes, totals["areas"].T.tolist(), strict=True)):
+        bounds = {} if mapper.alpha is None else {"lower_area": lower, "upper_area": upper}
+        name = model.legend.names_by_code.get(code, "")
+        classes.append({"code": code, "name": name, "pixels": int(pixels), "area": area} | bounds)
+    routes = dict(zip(mapper.routes, (totals["routes"] / totals["pixels"][0]).tolist(), strict=True))
+    return MapResult(
+        path, device, area_unit(grid), classes, grid.rows * grid.cols - int(totals["areas"][0].sum()), routes
+    )

@@ -40,11 +40,18 @@ class Model:
         """The fitted estimator, which expects standardised features."""
         return self.learner.estimator
 
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
+    def _encoded(self) -> tuple[str, dict[str, np.ndarray]]:
         arrays: dict[str, np.ndarray] = {}
         matrix = None if self.validation is None else self.validation.matrix
         parts = _fields(self) | {name: _fields(getattr(self, name)) for name in _PARTS} | {"validation": matrix}
-        description = json.dumps(encode(parts, arrays))
+        return json.dumps(encode(parts, arrays), sort_keys=True), arrays
+
+    def digest(self) -> str:
+        """The checksum of everything that would be saved."""
+        return _digest(*self._encoded())
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        description, arrays = self._encoded()
         header = {
             "format": FORMAT,
             "version": __version__,

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -28,27 +28,30 @@ class Samples:
     pixels: Labelled
     X: np.ndarray  # (samples, bands) float32
     legend: Legend
+    groups: np.ndarray  # (samples,) what validation holds out together: a polygon, or else a block of pixels
+    # Where each scene's samples end, if `scene` is only the first of several.
+    parts: tuple[tuple[Scene, int], ...] = ()
 
     @property
     def y(self) -> np.ndarray:
         """(samples,) class codes."""
         return self.pixels.codes
 
-    @property
-    def groups(self) -> np.ndarray:
-        """(samples,) what validation holds out together: a polygon, or else a square block of pixels."""
-        side = max(self.pixels.extent[2:])
-        block = max(side // 32, min(BLOCK, side // 4), 1)
-        blocks = self.pixels.rows // block * self.scene.grid.cols + self.pixels.cols // block
-        return np.where(self.pixels.polygons >= 0, self.pixels.polygons, -1 - blocks)
-
     def counts(self) -> dict[int, int]:
         codes, counts = np.unique(self.y, return_counts=True)
         return dict(zip(codes.tolist(), counts.tolist(), strict=True))
 
     def joined(self, other: "Samples") -> "Samples":
-        pixels, X = Labelled.join(self.pixels, other.pixels), np.concatenate([self.X, other.X])
-        return replace(self, pixels=pixels, X=X, legend=self.legend.updated(other.legend))
+        """With the samples of `other` appended. Groups of the same number are one group."""
+        mine, theirs = (samples.parts or ((samples.scene, len(samples.X)),) for samples in (self, other))
+        return Samples(
+            self.scene,
+            Labelled.join(self.pixels, other.pixels),
+            np.concatenate([self.X, other.X]),
+            other.legend.updated(self.legend),
+            np.concatenate([self.groups, other.groups]),
+            (*mine, *((scene, len(self.X) + end) for scene, end in theirs)),
+        )
 
     def chips(self, halo: int) -> list[Chip]:
         """Crops of the scene around the samples, for feature steps that look `halo` pixels around."""
@@ -56,15 +59,22 @@ class Samples:
         if halo == 0:
             image = torch.from_numpy(self.X).T[:, None]
             return [Chip(image, torch.ones_like(image[0], dtype=torch.bool), numbers * 0, numbers, numbers)]
-        chips = []
-        with self.scene.reader() as read:
-            for members in self.pixels.by_tile(_CHIP):
-                part = self.pixels.select(members)
-                tile = self.scene.grid.clip(part.extent.grown(halo))
-                chips.append(
-                    Chip(*map(torch.from_numpy, (*read(tile), part.rows - tile.row, part.cols - tile.col, members)))
-                )
+        chips, start = [], 0
+        for scene, end in self.parts or ((self.scene, len(self.X)),):
+            with scene.reader() as read:
+                for members in self.pixels.select(np.arange(start, end)).by_tile(_CHIP):
+                    part = self.pixels.select(start + members)
+                    tile = scene.grid.clip(part.extent.grown(halo))
+                    fields = *read(tile), part.rows - tile.row, part.cols - tile.col, start + members
+                    chips.append(Chip(*map(torch.from_numpy, fields)))
+            start = end
         return chips
+
+
+def _groups(pixels: Labelled) -> np.ndarray:
+    side = max(pixels.extent[2:])
+    block = max(side // 32, min(BLOCK, side // 4), 1)
+    return np.where(pixels.polygons >= 0, pixels.polygons, -1 - (pixels.rows // block << 20) - pixels.cols // block)
 
 
 def sample(
@@ -97,7 +107,7 @@ def sample(
     for code in sorted((seen | set(source.legend.codes)) - set(codes)):
         cause = "all its pixels are nodata" if code in seen else "it has no pixel of its own in the scene"
         log.warning(f"Class {names.title(code)} will not be in the map: {cause}.")
-    return Samples(scene, pixels, X, names.only(codes))
+    return Samples(scene, pixels, X, names.only(codes), _groups(pixels))
 
 
 def sample_unlabelled(scene: Scene, count: int, code: int, seed: int) -> Samples:
@@ -109,7 +119,7 @@ def sample_unlabelled(scene: Scene, count: int, code: int, seed: int) -> Samples
             break
     if not len(X):
         raise TorchrsError("The scene has no valid pixels: everywhere, at least one band is nodata.")
-    return Samples(scene, pixels, X, Legend.of({code: ""}))
+    return Samples(scene, pixels, X, Legend.of({code: ""}), _groups(pixels))
 
 
 def _draw(scene: Scene, stream: Iterable[Labelled], cap: int, seed: int) -> tuple[Labelled, np.ndarray, set[int], int]:

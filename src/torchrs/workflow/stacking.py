@@ -11,13 +11,13 @@ from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs
 from torchrs.raster.grid import Tile
-from torchrs.raster.labels import label_files
 from torchrs.raster.pipeline import choose_tile_size, process_tiles
 from torchrs.raster.scene import Source, open_scene
 from torchrs.raster.writer import check_geotiff_names, raster_writer
 from torchrs.workflow.learner import build_stack, step_names
 from torchrs.workflow.registry import Parameters, split_parameters
 from torchrs.workflow.sampling import sample, sample_unlabelled
+from torchrs.workflow.training import input_files
 
 _UNLABELLED = 10_000
 
@@ -31,6 +31,7 @@ def write_features(
     params: Parameters | None = None,
     tile_size: int | None = None,
     creation_options: Mapping[str, Any] | None = None,
+    cog: bool = False,
     overwrite: bool = False,
     device: Device = "auto",
     seed: int = 0,
@@ -42,7 +43,7 @@ def write_features(
     """
     scene, place, steps = open_scene(scene), resolve_device(device), step_names(features)
     check_geotiff_names(output)
-    check_outputs([output], overwrite, [*scene.files, *label_files(labels)])
+    check_outputs([output], overwrite, input_files(scene, labels))
     owned = split_parameters(params, steps)
     for name in owned[""]:
         raise TorchrsError(f"Name the step that the parameter {name} is for, as in {(steps or ['texture'])[0]}.{name}.")
@@ -59,7 +60,7 @@ def write_features(
         return [to_numpy(result[:, *tile.within(tile.grown(stack.halo))])]
 
     names = stack.feature_names(scene.band_names)
-    with raster_writer(output, scene.grid, names, None, overwrite, creation_options) as writer:
+    with raster_writer(output, scene.grid, names, None, overwrite, creation_options, cog) as writer:
         size = choose_tile_size(len(scene.bands) + 2 * len(names), tile_size)
         process_tiles(scene, size, stack.halo, compute, [writer], "Computing features")
     return names

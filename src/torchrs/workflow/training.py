@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from torchrs.core.files import PathLike
 from torchrs.core.folds import grouped_splits
 from torchrs.core.progress import job
 from torchrs.filters.base import Chip, select
-from torchrs.raster.legend import Legend
-from torchrs.raster.scene import Source
+from torchrs.raster.datasets import own_files
+from torchrs.raster.legend import Legend, read_legend
+from torchrs.raster.scene import Scene, Source, open_scene
 from torchrs.workflow.accuracy import Accuracy, count_pairs
 from torchrs.workflow.inputs import Inputs
 from torchrs.workflow.learner import Learner, build_stack, step_names
@@ -35,6 +37,7 @@ def train(
     labels: PathLike | None = None,
     field: str | None = None,
     *,
+    also: Sequence[tuple[Source, PathLike]] = (),
     method: str = "svm",
     params: Parameters | None = None,
     features: str | Sequence[str] = (),
@@ -47,6 +50,7 @@ def train(
 
     Args:
         source: `Samples`; or a scene, which is sampled with `labels`, `field` and the options of `sample`.
+        also: further scenes with the same bands, each with its labels.
         method: a name that `--method` accepts.
         params: the estimator's parameters, and those of feature steps as "step.name". What is given is not tuned.
         features: names of feature steps.
@@ -58,9 +62,7 @@ def train(
     place, steps = resolve_device(device), step_names(features)
     owned = split_parameters(params, steps)
     stack, estimator = build_stack(steps, owned, place, seed), build(METHODS, method, owned[""], place, seed)
-    if isinstance(source, Samples) != (labels is None) or (labels is None and (field or sampling)):
-        raise TorchrsError("Give train either samples alone, or a scene and its labels.")
-    samples = source if isinstance(source, Samples) else sample(source, labels or "", field, seed=seed, **sampling)
+    samples = gather(source, labels, field, also, seed, sampling)
 
     labelled, codes = len(samples.y), samples.legend.codes
     counts = samples.counts()
@@ -78,6 +80,40 @@ def train(
     learner = fit(chips, y, groups)
     validation = _validate(fit, chips, y, samples, np.array(codes), labelled, folds) if folds else None
     return Model(method, learner, codes, samples.legend, Inputs.of(samples.scene, samples.X), counts, validation)
+
+
+def gather(
+    source: Samples | Source,
+    labels: PathLike | None,
+    field: str | None,
+    also: Sequence[tuple[Source, PathLike]],
+    seed: int,
+    sampling: dict[str, Any],
+) -> Samples:
+    """The samples of all the scenes."""
+    if isinstance(source, Samples) != (labels is None) or (labels is None and (field or sampling) and not also):
+        raise TorchrsError("Give either samples alone, or a scene and its labels.")
+    samples = source if isinstance(source, Samples) else sample(source, labels or "", field, seed=seed, **sampling)
+    inputs, files = Inputs.of(samples.scene, samples.X), [labels and Path(labels).resolve()]
+    for scene, path in also:
+        legend = read_legend(sampling.get("legend")).updated(samples.legend)
+        options: dict[str, Any] = sampling | {"legend": legend}
+        more = sample(inputs.match(open_scene(scene)), path, field, seed=seed, **options)
+        # A polygon that labels two dates is still one group, or validation would leak.
+        files.append(Path(path).resolve())
+        samples = samples.joined(replace(more, groups=more.groups + (files.index(files[-1]) << 44)))
+    blank = replace(samples.legend, colours=("",) * len(samples.legend.codes))
+    return (
+        replace(samples, legend=blank.updated(read_legend(sampling.get("legend"))).only(blank.codes))
+        if also
+        else samples
+    )
+
+
+def input_files(scene: Scene, labels: PathLike | None, also: Sequence[tuple[Source, PathLike]] = ()) -> list[str]:
+    """Everything that training reads, which no output may replace."""
+    pairs = [(scene, labels), *((open_scene(other), path) for other, path in also)]
+    return [file for each, path in pairs for file in (*each.files, *(own_files(path) if path else ()))]
 
 
 def _with_unlabelled(samples: Samples, seed: int) -> tuple[Samples, tuple[int, int]]:

@@ -1,0 +1,138 @@
+"""Reading vector files and tables of points, and laying their geometries on a grid."""
+
+import logging
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.features import rasterize
+from rasterio.transform import Affine
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.raster.grid import Grid, Tile, describe_extent
+from torchrs.raster.tables import read_table
+
+log = logging.getLogger("torchrs")
+_LONGITUDES = ("lon", "longitude", "long", "lng")
+_COORDINATES = {"x": ("x", *_LONGITUDES, "easting", "point_x"), "y": ("y", "lat", "latitude", "northing", "point_y")}
+_NOWHERE = -1e9
+
+
+class Features(NamedTuple):
+    path: PathLike
+    geometries: np.ndarray  # shapely's, or None
+    attributes: dict[str, np.ndarray]
+    crs: CRS | None
+
+
+def read_features(path: PathLike, layer: str | None, grid: Grid) -> Features:
+    if Path(path).suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _read_points(path, grid)
+    try:
+        layers = [name for name, geometry in pyogrio.list_layers(path) if geometry is not None]
+        if not layers:
+            raise TorchrsError(f"{path} has no geometry. Give polygons, points or a raster.")
+        if layer not in layers and (layer is not None or len(layers) > 1):
+            raise TorchrsError(f"Choose a layer of {path} with --layer, one of: {', '.join(layers)}.")
+        meta, _, geometries, columns = pyogrio.raw.read(path, layer or layers[0], force_2d=True)
+    except (DataSourceError, DataLayerError, UnicodeError) as error:
+        raise TorchrsError(f"Cannot read {path}: {error}") from error
+    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    is_located = crs is not None and (crs.is_geographic or crs.is_projected)
+    attributes = dict(zip(meta["fields"], columns, strict=True))
+    return Features(path, shapely.from_wkb(geometries, on_invalid="fix"), attributes, crs if is_located else None)
+
+
+def _read_points(path: PathLike, grid: Grid) -> Features:
+    """Columns called longitude and latitude are WGS 84. Any others are in the scene's CRS."""
+    table = read_table(path, _COORDINATES, {})
+    points = np.full((len(table.lines), 2), np.nan)
+    for axis, title in enumerate(table.roles.values()):
+        for row, text in enumerate(table.columns.pop(title)):
+            number = text.replace("\N{MINUS SIGN}", "-").replace(",", ".")
+            if text and not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", number):
+                raise TorchrsError(
+                    f"{path}, line {table.lines[row]}: {title} is {text!r}. Write coordinates as plain decimal"
+                    " numbers, with no thousands separators or units."
+                )
+            points[row, axis] = number or np.nan
+    geometries = shapely.points(np.nan_to_num(points))
+    geometries[np.isnan(points).any(1)] = None
+    attributes = {title: np.array(cells, dtype=object) for title, cells in table.columns.items()}
+    crs = CRS.from_epsg(4326) if table.roles["x"].lower() in _LONGITUDES else grid.crs
+    return Features(path, geometries, attributes, crs)
+
+
+class Shapes:
+    """The single parts of some features that touch a grid, in its pixel coordinates.
+
+    Attributes:
+        shapes, owners: each part, and the position of its feature.
+        dropped: how many features or parts were left out, by reason.
+    """
+
+    def __init__(self, features: Features, wanted: np.ndarray, grid: Grid) -> None:
+        present = ~(shapely.is_missing(features.geometries) | shapely.is_empty(features.geometries))
+        owners = np.flatnonzero(wanted & present)
+        if not len(owners):
+            raise TorchrsError(f"{features.path} has no usable feature: each lacks a geometry or a class.")
+        parts = features.geometries[owners]
+        # The polygons of a dissolved class are then sampled and held out one by one.
+        while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+            parts, wholes = shapely.get_parts(parts, return_index=True)
+            owners = owners[wholes]
+
+        bounds = tuple(shapely.total_bounds(parts))
+        crs = _trusted_crs(features, bounds, grid)
+        parts = shapely.transform(parts, lambda points: np.nan_to_num(grid.to_pixels(points, crs), nan=_NOWHERE))
+        is_point, (left, top, right, bottom) = shapely.get_type_id(parts) == 0, shapely.bounds(parts).T
+        inside = (right >= 0) & (bottom >= 0) & (left < grid.cols) & (top < grid.rows) & (left > _NOWHERE)
+        if not inside.any():
+            raise TorchrsError(
+                f"The features of {features.path} ({describe_extent(bounds, crs)}) miss the scene"
+                f" ({grid.describe()}). Check that both files have the right CRS."
+            )
+        self.shapes, self.owners = parts[inside], owners[inside]
+        self.dropped = Counter({
+            "features without a geometry": int((wanted & ~present).sum()),
+            "points outside the scene": int((is_point & ~inside).sum()),
+            "polygons outside the scene": int((~is_point & ~inside).sum()),
+        })  # fmt: skip
+
+
+def _trusted_crs(features: Features, bounds: tuple[float, ...], grid: Grid) -> CRS | None:
+    """The features' CRS, or None to take their coordinates as the scene's own."""
+    crs = features.crs
+    if crs is not None and crs.is_geographic and (np.abs(bounds) > (360, 90, 360, 90)).any():
+        cause = "claims longitude and latitude, but its numbers are out of range"
+    elif crs is None and grid.crs is not None:
+        cause = "has no CRS (a Shapefile keeps it in a .prj file)"
+    elif crs is not None and grid.crs is None:
+        cause = "has a CRS, but the scene has none"
+    else:
+        return crs
+    log.warning(f"{features.path} {cause}, so its coordinates are taken to be the scene's.")
+    return None
+
+
+def near(tree: shapely.STRtree, tile: Tile) -> np.ndarray:
+    """The positions, ascending, of the shapes whose boxes touch a tile."""
+    return np.sort(tree.query(shapely.box(tile.col, tile.row, tile.col + tile.cols, tile.row + tile.rows)))
+
+
+def draw(shapes: np.ndarray, numbers: np.ndarray, tile: Tile) -> np.ndarray:
+    """(rows, cols) the number of the last shape over each pixel's centre, or -1."""
+    if not len(shapes):
+        return np.full(tile[2:], -1, np.int32)
+    transform = Affine.translation(tile.col, tile.row)
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterize(zip(shapes, numbers.tolist(), strict=True), tile[2:], -1, transform=transform, dtype="int32")

@@ -1,0 +1,120 @@
+"""Classifying one tile. The mapper keeps no totals, so tiles can be repeated, or computed anywhere."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.writer import map_type
+from torchrs.workflow.areas import tile_areas
+from torchrs.workflow.model import Model
+
+# The (bands, rows, cols) arrays among a tile's results. The others are totals, to be added up over the tiles.
+LAYERS = ("map", "proba", "confidence")
+Results = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Mapper:
+    model: Model
+    grid: Grid
+    smoother: Any
+    layers: tuple[str, ...]
+    alpha: float | None  # of the alpha-cuts, for a fuzzy method
+    device: torch.device
+
+    @property
+    def routes(self) -> tuple[str, ...]:
+        return getattr(self.model.estimator, "ROUTES", ())
+
+    @property
+    def halo(self) -> int:
+        return self._context + self.model.learner.stack.halo
+
+    @property
+    def _context(self) -> int:
+        return self.smoother.halo if self.smoother else 0
+
+    @property
+    def planes(self) -> int:
+        """About how many float32 values a pixel takes while its tile is worked on."""
+        shares = len(self.model.codes) * (4 if self.smoother else 3 * self._needs_probabilities)
+        return len(self.model.inputs.names) + 2 * len(self.model.learner.mean) + shares
+
+    @property
+    def _needs_probabilities(self) -> bool:
+        return bool(self.smoother) or self.layers != ("map",) or self.alpha is not None
+
+    def __call__(self, tile: Tile, values: np.ndarray, valid: np.ndarray) -> Results:
+        """The results of a tile, from it and its halo. If the GPU's memory runs out, it is done in halves."""
+        try:
+            return self._compute(tile, values, valid)
+        except torch.OutOfMemoryError:
+            if tile.rows < 2:
+                raise
+        upper = tile._replace(rows=tile.rows // 2)
+        lower = tile._replace(row=tile.row + upper.rows, rows=tile.rows - upper.rows)
+        places = [(half, half.grown(self.halo).within(tile.grown(self.halo))) for half in (upper, lower)]
+        a, b = (self(half, values[:, *place], valid[place]) for half, place in places)
+        return {key: np.concatenate([a[key], b[key]], 1) if key in LAYERS else a[key] + b[key] for key in a}
+
+    def _compute(self, tile: Tile, values: np.ndarray, valid: np.ndarray) -> Results:
+        wider = tile.grown(self._context)
+        crop, inner = wider.within(tile.grown(self.halo)), tile.within(wider)
+        image = to_tensor(values, self.device)
+        winners, routes, shares = self._classify(image, to_tensor(valid, self.device), crop)
+        if self.smoother:
+            shares = self.smoother.smooth(shares, winners >= 0, self._guide(image[:, *crop]), wider[:2])
+            winners = shares.max(0).indices.where(winners >= 0, -1)
+        winners, shares = winners[inner], shares[:, *inner]
+
+        dtype, nodata = map_type(self.model.codes)
+        own = valid[crop][inner]
+        sprinkling = values[:, *crop][:, *inner][:, ::11, ::11][:, own[::11, ::11]].T
+        results = {
+            "map": np.array([*self.model.codes, nodata], dtype)[to_numpy(winners)][None],
+            "areas": tile_areas(self.grid, tile, len(self.model.codes), winners, shares, self.alpha),
+            "pixels": np.array([np.count_nonzero(own), len(sprinkling)]),
+            "strays": self.model.inputs.strays(sprinkling),
+            "routes": np.array([int((routes[inner] == route).sum()) for route in range(len(self.routes))]),
+        }
+        if "proba" in self.layers:
+            results["proba"] = to_numpy(shares.masked_fill(winners < 0, torch.nan))
+        if "confidence" in self.layers:
+            results["confidence"] = to_numpy(shares.amax(0, keepdim=True).masked_fill(winners < 0, torch.nan))
+        return results
+
+    def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice]) -> tuple[Tensor, Tensor, Tensor]:
+        """The crop's winners and routes, -1 for none, and (classes or 0, rows, cols) probabilities."""
+        valid, learner = mask[crop], self.model.learner
+        winners = routes = torch.full((), -1, device=self.device).expand(valid.shape)
+        shares = image.new_zeros(()).expand(len(self.model.codes) * self._needs_probabilities, *valid.shape)
+        if not valid.any():
+            return winners, routes, shares
+        features = learner.stack.apply(image, mask)[:, *crop].flatten(1)
+        where = None if valid.all() else valid.flatten().nonzero()[:, 0]
+        learner.estimator.set_params(device=str(self.device))
+        found = learner.classify((features if where is None else features[:, where]).T, self._needs_probabilities)
+
+        def spread(values: Tensor, fill: int) -> Tensor:
+            if where is not None:
+                values = values.new_full((*values.shape[:-1], valid.numel()), fill).index_copy_(-1, where, values)
+            return values.unflatten(-1, valid.shape)
+
+        winners = spread(found.winners, -1)
+        routes = routes if found.routes is None else spread(found.routes, -1)
+        if "rejected" in self.routes:
+            winners = winners.where(routes != self.routes.index("rejected"), -1)
+        return winners, routes, shares if found.probabilities is None else spread(found.probabilities.T.float(), 0)
+
+    def _guide(self, image: Tensor) -> Tensor | None:
+        """The standardised bands, for a smoother that looks at edges."""
+        if not getattr(self.smoother, "edges", 0):
+            return None
+        statistics = self.model.inputs.mean, self.model.inputs.deviation
+        mean, deviation = (to_tensor(a, self.device, torch.float32)[:, None, None] for a in statistics)
+        return (image - mean) / deviation.where(deviation > 0, 1)
