@@ -2,7 +2,7 @@
 
     python scripts/hughes_effect.py [-o hughes-effect.png] [--device cuda]
 
-With 15 to 50 samples a class, plain maximum likelihood first gains from more bands and then collapses.
+With 15 to 50 samples a class, plain maximum likelihood gains from more bands at first, and then loses.
 """
 
 import argparse

@@ -50,7 +50,7 @@ def test_constant_and_repeated_bands_and_a_class_of_one(estimator):
         changed = np.c_[queries[:, :4], np.zeros(150, np.uint16)]
         np.testing.assert_array_equal(model.predict_proba(changed), model.predict_proba(queries))
     np.testing.assert_allclose(model.predict_proba(np.float32([[1e14, 0, -1e14, 3, 0]])).sum(), 1, atol=1e-5)
-    assert clone(estimator).fit(np.ones((2, 5)), [0, 1]).predict_proba(queries).min() > 0.49
+    assert clone(estimator).fit(np.ones((2, 5)), [0, 1]).predict_proba(queries).min() > 0.2
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)

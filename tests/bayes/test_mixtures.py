@@ -148,6 +148,15 @@ def test_gmmuc_finds_one_component_in_coarsely_rounded_noise():
     assert GMMUC(6).fit(np.round(np.random.default_rng(0).normal(50, 1, (1000, 2)))).n_components_ == 1
 
 
+@pytest.mark.parametrize("covariance_type", TYPES)
+def test_gmmuc_in_many_bands(covariance_type):
+    random, y = np.random.default_rng(0), np.arange(600) % 3
+    X = random.normal(size=(3, 60))[y] + random.normal(size=(600, 60))
+    model = GMMUC(5, covariance_type=covariance_type).fit(X)
+    assert model.means_.shape == (3, 60)
+    assert adjusted_rand_score(y, model.predict(X)) > 0.99
+
+
 def test_gmmuc_searches_a_sample_and_ends_on_everything():
     X, y = clusters(3, 2, each=3000)
     model = GMMUC(6, search_samples=300).fit(X)

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import column_or_1d
 from torch import Tensor
 
-from torchrs.bayes.em import covariance_model, rounding_variance, run_em
+from torchrs.bayes.em import covariance_model, run_em
 from torchrs.bayes.gaussians import Mixtures, Samples
 from torchrs.bayes.message_length import MAX_ITER, TOL, find_mixture
 from torchrs.bayes.mixture import MixtureModel
@@ -32,7 +31,7 @@ class GMMUC(MixtureModel):
     Attributes:
         n_components_: the size found.
         component_classes_: (components,) the class that most of a component's labelled samples have, or -1.
-        message_length_: in nats, on the samples of the search.
+        message_length_: in nats, on the samples and in the space of the search.
         weights_, means_, covariances_: as in `GaussianMixture`, heaviest component first.
     """
 
@@ -62,17 +61,14 @@ class GMMUC(MixtureModel):
         everything = Samples(features)
         samples = Samples(features[chosen], everything.centre)
 
-        variances = samples.table(torch.float64).square().mean(0)
-        floor = rounding_variance(samples.features) + 1e-8 * variances + 1e-12 * (variances.max() + 1e-12)
         shares = to_tensor(labels == np.arange(len(classes))[:, None], device).double()
         guides = shares @ everything.rows(rows) / shares.sum(1, keepdim=True)
         fewest = min(max(self.min_components, len(classes)), self.max_components)
 
-        mixture, model, self.message_length_ = find_mixture(
-            samples, model._replace(floor=floor), fewest, self.max_components, guides, random
-        )
-        if count > len(chosen):
-            mixture = run_em(everything, everything.spans(1), mixture, model, MAX_ITER, TOL).mixtures
+        mixture, model, self.message_length_ = find_mixture(samples, model, fewest, self.max_components, guides, random)
+        # Log densities, and so their changes, grow with the number of features.
+        tol = TOL * max(1, features.shape[1] / 4)
+        mixture = run_em(everything, everything.spans(1), mixture, model, MAX_ITER, tol).mixtures
         order = mixture.weights.argsort(descending=True, stable=True)
         self._store(Mixtures(mixture.sizes, *(part[order] for part in mixture[1:])), everything.centre)
         self.n_components_ = len(order)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.bayes.em import CovarianceModel, expect, maximise, run_em
-from torchrs.bayes.gaussians import Mixtures, Samples, diagonals, factorise, join, whiten
+from torchrs.bayes.em import CovarianceModel, expect, maximise, rounding_variance, run_em
+from torchrs.bayes.gaussians import Densities, Mixtures, Samples, diagonals, factorise, join, whiten
+from torchrs.bayes.likelihood import automatic_strength, class_moments
 from torchrs.bayes.starts import partition, size_ladder, spread_means
 from torchrs.core.memory import chunks, table_budget
 
@@ -19,6 +20,9 @@ _TRIAL_STEPS = 8
 _FINALISTS = 3
 # How alike the components' covariances may be assumed to be, as the samples that their average counts for.
 _STRENGTHS = (1000.0, 100.0, 15.0, 2.0)
+# A search among full covariances costs features^2, so beyond this many it runs on principal components.
+_WIDEST = 32
+_PRINCIPAL_AXES = 16
 
 
 class Found(NamedTuple):
@@ -126,13 +130,30 @@ def _search(
     return best
 
 
+def _floored(model: CovarianceModel, samples: Samples) -> CovarianceModel:
+    variances = samples.table(torch.float64).square().mean(0)
+    floor = rounding_variance(samples.features) + 1e-8 * variances + 1e-12 * (variances.max() + 1e-12)
+    return model._replace(floor=floor)
+
+
 def find_mixture(
     samples: Samples, model: CovarianceModel, fewest: int, most: int, guides: Tensor, random: np.random.RandomState
 ) -> Found:
     """The mixture of `fewest` to `most` components with the shortest message, over all strengths of shrinkage.
 
-    Every start has means at `guides` (means, features).
+    Every start has means at `guides` (means, features). Many features are searched through their leading
+    principal components, and the responsibilities found there then give a mixture of all the features.
     """
-    most = max(fewest, min(most, len(samples.features) // 4))
+    table, model = samples.table(torch.float64), _floored(model, samples)
+    count, features = table.shape
+    if model.full and features > _WIDEST:
+        axes = torch.linalg.eigh(table.T @ table).eigenvectors[:, -_PRINCIPAL_AXES:]
+        leading = Samples(table @ axes, table.new_zeros(_PRINCIPAL_AXES))
+        found = find_mixture(leading, model, fewest, most, guides @ axes, random)
+        shares = Densities(found.mixture.apart())(leading.features).softmax(1).T
+        sums = class_moments(samples, samples.spans(len(shares)), True, shares)
+        model = model._replace(strength=max(found.model.strength, automatic_strength(features)))
+        return Found(maximise(found.mixture.sizes, *sums, model), model, found.length)
+    most = max(fewest, min(most, count // 4))
     models = [model] if model.tied else [model._replace(strength=strength) for strength in _STRENGTHS]
     return min((_search(samples, one, fewest, most, guides, random) for one in models), key=lambda found: found.length)
