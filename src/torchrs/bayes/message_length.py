@@ -36,13 +36,14 @@ class Found(NamedTuple):
 def message_lengths(mixtures: Mixtures, likelihoods: Tensor, count: int, model: CovarianceModel) -> Tensor:
     """(batch,) nats to state each mixture and then `count` samples, whose mean log densities are given.
 
-    A number that m samples determine costs log(m) / 2. The average covariance is stated first, and each
-    component's as a departure from it, so alike components are cheap.
+    A number that m samples determine costs log(m) / 2. Each component pays log(count) for its weight and its
+    presence. The average covariance is stated first, and each component's as a departure from it, so alike
+    components are cheap.
     """
     _, weights, means, covariances = mixtures
     features, masses = means.shape[1], count * weights
     spread = model.spread_parameters(features)
-    costs = (features * masses.log1p() + math.log(count)) / 2
+    costs = features / 2 * masses.log1p() + math.log(count)
     if not model.tied:
         averages = mixtures.total(weights.view(-1, *[1] * (covariances.ndim - 1)) * covariances)
         own = whiten(covariances)
