@@ -21,8 +21,6 @@ _FLOORS = (4e-4, 1e-4)
 _SLOPE, _REACH = 4.0, 1.5
 # The search averages a detector over a grid of at most this many points a side.
 _GRID = 9
-MATCH = slice(-3, None)
-SPREAD = 1.0
 Scorer = Callable[[Tensor], Tensor]
 
 
@@ -108,17 +106,16 @@ class SymmetricBank:
     def start(self, particles: int, random: np.random.RandomState) -> np.ndarray:
         """(particles, dimensions) starting positions. The first has only boxes, and the second only Gaussians."""
         positions = random.uniform(-1, 1, (particles, self.dimensions))
-        positions[:, : len(self.sizes)] = -1 + SPREAD * (1 + positions[:, : len(self.sizes)])
-        positions[:1, : len(self.sizes)], positions[1:2, : len(self.sizes)] = -1, -1 + 2 * SPREAD
+        blends = positions[:, : len(self.sizes)]
+        # The rest start nearer to the box, which is the better guess.
+        blends[:] = 0.3 * blends - 0.7
+        blends[:1], blends[1:2] = -1, 1
         return positions
 
     def names(self, channels: Sequence[str]) -> list[str]:
         kinds = [*(f"{channel}_response" for channel in channels), "contrast_energy", "detail_energy"]
-        matches = [f"match{number + 1}" for number in range(self.detectors)]
-        return [f"{kind}_{size}" for size in self.sizes for kind in kinds + matches * self._matches(size)]
-
-    def _matches(self, size: int) -> bool:
-        return size in list(self.sizes)[MATCH]
+        kinds += [f"match{number + 1}" for number in range(self.detectors)]
+        return [f"{kind}_{size}" for size in self.sizes for kind in kinds]
 
     def _shapes(self, size: int, device: torch.device) -> Tensor:
         """(2, size): the box and the Gaussian."""
@@ -162,10 +159,10 @@ class SymmetricBank:
             matches.addcmul_(weights[:, number], channel)
         planes = torch.cat([fixed[:-1], matches.sigmoid_() * valid, fixed[-1:]])
         planes = planes.permute(1, 2, 0).contiguous().permute(2, 0, 1)
-        for level, size in enumerate(self.sizes):
+        for level in range(len(self.sizes)):
             profile = self._profile(position, level)
             sums = convolve(planes, profile[:, None], profile[None])
-            yield self._energies(_over(sums[: -1 if self._matches(size) else self.channels + 2], sums[-1]))
+            yield self._energies(_over(sums[:-1], sums[-1]))
 
     def scorer(self, chips: Sequence[Chip]) -> Scorer:
         """A function from (particles, dimensions) to the (particles, samples, features) of the training pixels.
@@ -179,16 +176,15 @@ class SymmetricBank:
             levels = []
             for level, (moments, grid, points) in enumerate(tables):
                 blend = self._blend(positions, level)
-                sums = torch.einsum("pi,pj,kijn->kpn", blend, blend, moments)
+                sums = (blend[:, :, None] * blend[:, None]).flatten(1) @ moments
                 levels.append(self._energies(_over(sums[:-1], sums[-1])))
-                if self._matches(self.sizes[level]):
-                    levels.append(self._matched(positions, self._profile(positions, level)[:, grid], points))
+                levels.append(self._matched(positions, self._profile(positions, level)[:, grid], points))
             return torch.cat(levels).permute(1, 2, 0)
 
         return features
 
     def _tables(self, chips: Sequence[Chip], size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Sums (planes, 2, 2, samples) under products of shapes, a grid, and its (channels + 1, points, samples)."""
+        """Sums (planes, 4, samples) under products of shapes, a grid, and its (channels + 1, points, samples)."""
         shapes, side = self._shapes(size, chips[0].image.device), min(size, _GRID)
         grid = (2 * torch.arange(side, device=shapes.device) + 1) * size // (2 * side)
 
@@ -199,16 +195,16 @@ class SymmetricBank:
 
         table = _tabulate(chips, size, reduce).permute(1, 2, 0)
         points = torch.cat([table[: self.channels, 4:], table[-1:, 4:]])
-        return table[:, :4].unflatten(1, (2, 2)).contiguous(), grid, points.contiguous()
+        return table[:, :4].contiguous(), grid, points.contiguous()
 
     def _matched(self, positions: Tensor, profiles: Tensor, points: Tensor) -> Tensor:
         """(detectors, particles, samples) weighted means of the detectors over a grid's points."""
-        kernels = (profiles[:, :, None] * profiles[:, None]).flatten(1)[:, None]
-        weights, valid = self.detector_weights(positions), points[-1]
-        sums = points.new_empty(len(positions), self.detectors, points.shape[2])
-        for part in chunks(len(positions), 32 * self.detectors * valid.numel(), points.device):
-            matches = (weights[part] @ points.flatten(1)).sigmoid_().unflatten(2, valid.shape)
-            sums[part] = (kernels[part, None] @ matches)[:, :, 0]
+        kernels = (profiles[:, :, None] * profiles[:, None]).flatten(1)
+        weights, valid = self.detector_weights(positions).transpose(0, 1), points[-1]
+        sums = points.new_zeros(self.detectors, len(positions), points.shape[2])
+        for part in chunks(len(valid), 32 * sums.numel(), points.device):
+            matches = (weights.flatten(0, 1) @ points[:, part].flatten(1)).sigmoid_()
+            sums += matches.view(*sums.shape[:2], *valid[part].shape).mul_(kernels[:, part, None]).sum(2)
         # At an invalid point every plane is 0, so each detector gave a half.
-        sums -= kernels @ (1 - valid) / 2
-        return _over(sums, kernels @ valid).transpose(0, 1)
+        present = kernels @ valid
+        return _over(sums - (kernels.sum(1, keepdim=True) - present) / 2, present)

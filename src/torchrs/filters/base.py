@@ -95,7 +95,8 @@ def leading_components(chips: Sequence[Chip], most: int, rotate: bool = False) -
     else:
         mean, axes, variances = principal_axes(samples)
         # Scaling up a component that is only rounding error would make it look like a signal.
-        weights = (axes / _nonzero(variances.where(variances > 1e-9 * variances[0], 0).sqrt())[:, None])[:most]
+        real = max(1, int((variances > 1e-9 * variances[0]).sum()))
+        weights = (axes / _nonzero(variances.sqrt())[:, None])[: min(most, real)]
     return to_numpy(torch.cat([weights, -(weights @ mean)[:, None]], 1))
 
 

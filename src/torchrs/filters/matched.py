@@ -32,7 +32,8 @@ class MatchedFilters(WindowedStep):
         windows: the odd side of the kernel at each level of the hierarchy.
         form: "symmetric" searches kernels between a box and a Gaussian together with spectral detectors, and adds
             local energies. "raw" searches every coefficient, as the paper does, and gives the responses alone.
-        fitness: "svm" is cross-validated accuracy; "bhattacharyya" is the distance between the classes.
+        fitness: "svm-accuracy" is the cross-validated accuracy of an SVM, and "svm" the same with each sample
+            counted by its margin. "bhattacharyya" is the distance between the classes.
         n_components: the most principal components to filter.
         n_detectors: the spectral detectors of the symmetric form.
         particles, iterations: the size and the length of the search. With 0 iterations the best start is kept.
@@ -50,11 +51,11 @@ class MatchedFilters(WindowedStep):
         *,
         form: str = "symmetric",
         fitness: str = "svm",
-        n_components: int = 4,
+        n_components: int = 8,
         n_detectors: int = 4,
         particles: int = 12,
         iterations: int = 20,
-        search_samples: int = 1000,
+        search_samples: int = 2000,
         random_state: Any = 0,
         device: Device = "auto",
     ) -> None:
