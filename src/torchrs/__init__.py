@@ -21,10 +21,14 @@ _HOMES = {
     "write_features": "workflow.stacking",
     "extract_buildings": "workflow.buildings",
     "assess": "workflow.assessment",
+    "stratify": "workflow.stratified",
+    "compare": "workflow.comparing",
+    "write_report": "report.page",
+    **dict.fromkeys(("plot_image", "plot_map", "plot_confusion", "plot_signatures", "plot_learned"), "report.plots"),
     "check": "workflow.checking",
     "load": "workflow.model",
     "info": "workflow.describing",
-    "demo": "workflow.indian_pines",
+    "demo": "report.indian_pines",
 }
 _PACKAGES = ("svm", "local", "bayes", "fuzzy", "filters", "pu")
 __all__ = list(_HOMES)

@@ -25,6 +25,10 @@ class _Commands(click.Group):
             return None
         return getattr(import_module(f"{__name__}.{name}"), name, None)
 
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        context.meta["words"] = ["torchrs", *words]
+        return super().parse_args(context, words)
+
     def invoke(self, context: click.Context) -> Any:
         log, handler = logging.getLogger("torchrs"), _Notes()
         log.addHandler(handler)

@@ -4,6 +4,7 @@ import click
 
 import torchrs
 from torchrs.cli import options, printing
+from torchrs.cli.reporting import make_map
 from torchrs.workflow.registry import CLUSTERERS
 
 
@@ -14,6 +15,5 @@ from torchrs.workflow.registry import CLUSTERERS
 @options.combine(options.labels(required=False), options.params, options.features, options.mapping, options.run)
 def cluster(as_json: bool, **settings: Any) -> None:
     """Map a scene's clusters, with no labels or only a few."""
-    with options.working(settings["device"], settings["scheduler"]):
-        _, result = torchrs.cluster(**options.given(settings))
+    _, result = make_map(torchrs.cluster, **settings)
     printing.show(result.summary(), as_json, printing.map_result)

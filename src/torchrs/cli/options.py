@@ -14,7 +14,7 @@ import click
 
 import torchrs
 from torchrs.core.progress import show_progress
-from torchrs.workflow.registry import FEATURES, METHODS, SMOOTHERS
+from torchrs.workflow.registry import FEATURES, FOREST, METHODS, SMOOTHERS
 
 Decorator = Callable[[Any], Any]
 
@@ -82,7 +82,7 @@ scene = combine(
         "-b", "--bidx", "bands", multiple=True, metavar="BANDS", callback=lambda _, __, texts: _band_numbers(texts),
         help="Bands to use, counting from 1 through the files: 4, 1,2,3 or 1..5. Repeatable.",
     ),
-    click.option("--bounds", callback=lambda _, __, text: _bounds(text), help='The part to use: "left bottom right top".'),
+    click.option("--bounds", callback=lambda _, __, text: _bounds(text), help='Use only "left bottom right top".'),
     click.option("--mask", metavar="PATH", help="Use only pixels in these polygons, or where this raster is not 0."),
     click.option("--mask-band", type=int, metavar="N", help="The band of a mask that has several."),
     click.option("--invert-mask", is_flag=True, help="Drop the pixels that the mask marks instead, as for clouds."),
@@ -117,7 +117,13 @@ raster_output = combine(
     ),
     click.option("--cog", is_flag=True, help="Write Cloud Optimised GeoTIFFs."),
 )  # fmt: skip
+rgb = click.option(
+    "--rgb", multiple=True, metavar="R,G,B", callback=lambda _, __, texts: _band_numbers(texts),
+    help="The three bands that a report shows.",
+)  # fmt: skip
+report = combine(click.option("--report", metavar="HTML", help="Also write a page that shows the result."), rgb)
 mapping = combine(
+    report,
     click.option("--smooth", type=click.Choice(list(SMOOTHERS)), help="Smooth the map by its neighbours."),
     click.option("--proba", metavar="TIF", help="Also write each class's probability or membership."),
     click.option("--confidence", metavar="TIF", help="Also write the highest probability."),
@@ -149,13 +155,18 @@ training = combine(
     labels(),
     also,
     click.option(
-        "--method", default="svm", show_default=True, type=click.Choice(list(METHODS)), metavar="NAME",
-        help=f"One of {', '.join(METHODS)}.",
+        "--method", default="svm", show_default=True, type=click.Choice([*METHODS, FOREST]), metavar="NAME",
+        help=f"One of {', '.join(METHODS)}; or {FOREST}, scikit-learn's random forest.",
     ),
     params,
     features,
     click.option("--folds", type=int, default=5, show_default=True, help="Validation folds; 0 skips validation."),
 )  # fmt: skip
+
+
+def command_line() -> list[str]:
+    """The words of the command that is running."""
+    return click.get_current_context().meta["words"]
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
         click.echo(("  " + "  ".join(cells)).rstrip())
 
 
-def _title(row: Summary) -> str:
+def title(row: Summary) -> str:
     return f"{row['code']} {row['name']}".rstrip()
 
 
@@ -40,16 +40,16 @@ def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = Tru
     click.echo(f"Overall accuracy {summary['overall_accuracy']:.1%}, kappa {kappa}, on {summary['samples']:,} {of}")
     classes, keys = summary["classes"], ("producers_accuracy", "users_accuracy", "f1", "iou")
     rows = [
-        [_title(row), "not validated", *"----"]
+        [title(row), "not validated", *"----"]
         if row["code"] in summary.get("not_validated", ())
-        else [_title(row), f"{row['samples']:,}", *(_percent(row[key]) for key in keys)]
+        else [title(row), f"{row['samples']:,}", *(_percent(row[key]) for key in keys)]
         for row in classes
     ]
     table(["Class", "Samples", "Producer's", "User's", "F1", "IoU"], rows)
     if matrix:
         click.echo("\nConfusion matrix (rows: reference; columns: map)")
         counts = zip(classes, summary["confusion_matrix"], strict=True)
-        table(["", *(row["code"] for row in classes)], ([_title(row), *line] for row, line in counts))
+        table(["", *(row["code"] for row in classes)], ([title(row), *line] for row, line in counts))
 
 
 def model(summary: Summary) -> None:
@@ -65,7 +65,7 @@ def model(summary: Summary) -> None:
         if validation["not_validated"]:
             click.echo("A class with a single polygon or block stays in training, and is not validated.")
     else:
-        table(["Class", "Samples"], ([_title(row), f"{row['samples']:,}"] for row in summary["classes"]))
+        table(["Class", "Samples"], ([title(row), f"{row['samples']:,}"] for row in summary["classes"]))
 
 
 def map_result(summary: Summary) -> None:
@@ -75,7 +75,7 @@ def map_result(summary: Summary) -> None:
     areas = {"area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most"}
     keys = [key for key in areas if key in classes[0]]
     digits = 1 if unit == "ha" else 0
-    rows = ([_title(row), _percent(row["pixels"] / total), *(f"{row[k]:,.{digits}f}" for k in keys)] for row in classes)
+    rows = ([title(row), _percent(row["pixels"] / total), *(f"{row[k]:,.{digits}f}" for k in keys)] for row in classes)
     table(["Class", "Share", *(areas[key] for key in keys)], rows)
     if summary["routes"]:
         click.echo("Routes: " + ", ".join(f"{name} {share:.1%}" for name, share in summary["routes"].items()))

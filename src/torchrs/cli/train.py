@@ -5,6 +5,7 @@ import click
 import torchrs
 from torchrs.cli import options, printing
 from torchrs.core.files import check_outputs
+from torchrs.workflow.registry import FOREST
 
 
 @click.command()
@@ -13,6 +14,8 @@ def train(scene: Any, output: str, overwrite: bool, as_json: bool, **settings: A
     """Train and validate a model, and save it."""
     from torchrs.workflow.training import input_files
 
+    if settings["method"] == FOREST:
+        raise click.UsageError("scikit-learn's forest cannot be saved without pickle. Use it with classify or compare.")
     check_outputs([output], overwrite, [*input_files(scene, settings["labels"], settings["also"]), settings["legend"]])
     with options.working(settings["device"]):
         model = torchrs.train(scene, **options.given(settings))

@@ -42,7 +42,9 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    raise TorchrsError(f"A {type(value).__name__} cannot be saved in a model file. Use numbers, text or arrays.")
+    raise TorchrsError(
+        f"A {type(value).__name__} cannot be saved in a model file. It holds only data and torchrs' estimators."
+    )
 
 
 def decode(value: Any, arrays: Mapping[str, np.ndarray], classes: Mapping[str, type[Estimator]]) -> Any:

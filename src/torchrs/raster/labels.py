@@ -3,17 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
-from torchrs.raster.datasets import explained, is_raster, open_raster
+from torchrs.raster.datasets import is_raster
 from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.legend import MAX_CODE, Legend
-from torchrs.raster.writer import stored_legend
+from torchrs.raster.legend import Legend
+from torchrs.raster.maps import MapReader
 
 log = logging.getLogger("torchrs")
 TILE_SIZE = 512
@@ -29,6 +28,14 @@ class Labelled(NamedTuple):
 
     def select(self, pixels: np.ndarray) -> "Labelled":
         return Labelled(*(field[pixels] for field in self))
+
+    def pick(self, *planes: np.ndarray) -> list[np.ndarray]:
+        """The values at these pixels of (rows, cols) arrays that cover `extent`."""
+        return [plane[self.rows - self.rows.min(), self.cols - self.cols.min()] for plane in planes]
+
+    @staticmethod
+    def none() -> "Labelled":
+        return Labelled(*np.empty((4, 0), np.int64))
 
     @staticmethod
     def join(*parts: "Labelled") -> "Labelled":
@@ -51,6 +58,8 @@ class Labels:
 
     legend: Legend
     dropped: Counter[str]
+    # For each polygon number, the position of its feature in the file.
+    features: np.ndarray = np.empty(0, np.int64)
 
     def __iter__(self) -> Iterator[Labelled]:
         raise NotImplementedError
@@ -60,56 +69,14 @@ class Labels:
             log.warning(f"Left out, {reason}: {count:,}")
 
 
-class MapReader(ExitStack):
-    """A raster of class codes, optionally seen on another grid. Use it in a `with` block.
-
-    0 means no class, unless the file declares another nodata value.
-    """
-
-    def __init__(self, path: PathLike, grid: Grid | None = None) -> None:
-        super().__init__()
-        self._path, self._target = path, grid
-
-    def __enter__(self) -> Self:
-        with ExitStack() as opening:
-            dataset = opening.enter_context(open_raster(self._path))
-            if dataset.count != 1:
-                raise TorchrsError(f"{self._path} has {dataset.count} bands, but a raster of class codes has one.")
-            self.legend, self.grid = stored_legend(dataset), self._target or Grid.of(dataset)
-            self._nodata = dataset.nodata or 0
-            self._view = opening.enter_context(self.grid.align(dataset, src_nodata=self._nodata, nodata=self._nodata))
-            self.push(opening.pop_all())
-        return self
-
-    def read(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, cols) codes, and whether each pixel has one."""
-        with explained(f"read {self._path}"):
-            values = self._view.read(1, window=self.grid.window(tile), masked=True)
-        has_code = (values.data != self._nodata) & np.isfinite(values.data) & ~np.ma.getmaskarray(values)
-        numbers = np.where(has_code, values.data, 0).astype(np.float64)
-        if (wrong := (numbers != numbers.round()) | (np.abs(numbers) > MAX_CODE)).any():
-            raise TorchrsError(
-                f"{self._path} holds {numbers[wrong][0]:g}, which is not a class code. Codes are whole numbers:"
-                " resample labels by nearest neighbour, and declare the file's nodata value."
-            )
-        return numbers.astype(np.int64), has_code
-
-    def at(self, pixels: Labelled) -> tuple[np.ndarray, np.ndarray]:
-        """As `read`, for some pixels of one tile."""
-        tile = pixels.extent
-        codes, has_code = self.read(tile)
-        place = pixels.rows - tile.row, pixels.cols - tile.col
-        return codes[place], has_code[place]
-
-
 class RasterLabels(Labels):
     def __init__(self, path: PathLike, grid: Grid) -> None:
-        self.path, self._grid, self.dropped = path, grid, Counter()
+        self._path, self._grid, self.dropped = path, grid, Counter()
         with MapReader(path, grid) as reader:
             self.legend = reader.legend
 
     def __iter__(self) -> Iterator[Labelled]:
-        with MapReader(self.path, self._grid) as reader:
+        with MapReader(self._path, self._grid) as reader:
             for tile in self._grid.tiles(TILE_SIZE):
                 codes, has_code = reader.read(tile)
                 rows, cols = np.nonzero(has_code)

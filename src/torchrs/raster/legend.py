@@ -38,6 +38,12 @@ class Legend:
     # Whether torchrs numbered the classes, because the labels were text.
     numbered: bool = False
 
+    def __post_init__(self) -> None:
+        """Legends also come from files, and their colours go into pages and palettes."""
+        rows = zip(self.codes, self.names, self.colours, strict=True)
+        if not all(type(c) is int and isinstance(n, str) and re.fullmatch("(#[0-9a-f]{6})?", k) for c, n, k in rows):
+            raise TorchrsError("A legend needs whole numbers as codes, text as names, and colours as #rrggbb.")
+
     @classmethod
     def of(cls, names: Mapping[int, str], colours: Mapping[int, str] | None = None, numbered: bool = False) -> "Legend":
         codes = tuple(sorted(int(code) for code in names))

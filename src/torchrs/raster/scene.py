@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
-from rasterio.windows import Window
 
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike
@@ -84,32 +84,42 @@ class Scene:
 
     def open(self, stack: ExitStack) -> Reader:
         """A reader whose files stay open until `stack` closes."""
-        views = {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
-        kept = self.mask.open(self.grid, stack) if self.mask else None
-        return lambda tile: self._read(views, kept, tile)
+        views, kept = self.views(stack), self.mask.open(self.grid, stack) if self.mask else None
 
-    def _read(
-        self, views: dict[str, "_View"], kept: Callable[[Tile], np.ndarray] | None, tile: Tile
-    ) -> tuple[np.ndarray, np.ndarray]:
-        values, valid = np.zeros((len(self.chosen), *tile[2:]), np.float32), np.zeros(tile[2:], bool)
-        inside = self.grid.clip(tile)
-        if 0 in inside[2:]:
+        def read(tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+            inside = self.grid.clip(tile)
+            if 0 in inside[2:]:
+                return np.zeros((len(self.chosen), *tile[2:]), np.float32), np.zeros(tile[2:], bool)
+            values, valid = self.decode(views, inside, inside[2:])
+            if kept:
+                valid &= kept(inside)
+            if not valid.all():
+                np.copyto(values, 0, where=~valid)
+            if inside != tile:
+                margins = [
+                    (part.start, size - part.stop) for part, size in zip(inside.within(tile), tile[2:], strict=True)
+                ]
+                values, valid = np.pad(values, [(0, 0), *margins]), np.pad(valid, margins)
             return values, valid
-        place, start = inside.within(tile), 0
-        valid[place] = kept(inside) if kept else True
-        window = self.grid.window(inside)
+
+        return read
+
+    def views(self, stack: ExitStack) -> dict[str, "_View"]:
+        return {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
+
+    def decode(self, views: dict[str, "_View"], tile: Tile, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The values of a tile within the grid, resampled to `shape`, and where the files have data."""
+        values, valid = np.empty((len(self.chosen), *shape), np.float32), np.ones(shape, bool)
+        planes, place = iter(values), {"window": self.grid.window(tile), "out_shape": shape}
         for (path, _), run in groupby(self.bands, lambda band: (band.path, band.dtype)):
             bands = list(run)
             with explained(f"read {path}, which may be damaged or truncated"):
-                raw = views[path].dataset.read([band.number for band in bands], window=window)
-                valid[place] &= views[path].valid(raw, bands, window)
+                raw = views[path].dataset.read([band.number for band in bands], **place)
+                valid &= views[path].valid(raw, bands, place)
             with np.errstate(over="ignore", invalid="ignore"):
                 for band, plane in zip(bands, raw, strict=True):
                     is_plain = not self.scaled or (band.scale, band.offset) == (1, 0)
-                    values[start][place] = plane if is_plain else plane * band.scale + band.offset
-                    start += 1
-        if not valid.all():
-            np.copyto(values, 0, where=~valid)
+                    next(planes)[:] = plane if is_plain else plane * band.scale + band.offset
         return values, valid
 
 
@@ -128,7 +138,7 @@ class _View:
             self.dataset = stack.enter_context(scene.grid.align(self.dataset, add_alpha=add_alpha))
             self._alphas, self._has_mask = [self.dataset.colorinterp.index(ColorInterp.alpha) + 1], False
 
-    def valid(self, raw: np.ndarray, bands: list[Band], window: Window) -> np.ndarray:
+    def valid(self, raw: np.ndarray, bands: list[Band], place: dict[str, Any]) -> np.ndarray:
         valid = np.ones(raw.shape[1:], bool)
         for band, plane in zip(bands, raw, strict=True):
             if band.nodata is not None and not (band.is_colour and len(self._colours) == 3):
@@ -138,12 +148,12 @@ class _View:
                 valid &= np.abs(plane) <= MAX_VALUE
         if len(self._colours) == 3 and self._colours[0].nodata is not None:
             # In a picture, one channel at the nodata value is just a saturated colour.
-            channels = self.dataset.read([band.number for band in self._colours], window=window)
+            channels = self.dataset.read([band.number for band in self._colours], **place)
             valid &= (channels != self._colours[0].nodata).any(0)
         for number in self._alphas:
-            valid &= self.dataset.read(number, window=window) > 0
+            valid &= self.dataset.read(number, **place) > 0
         if self._has_mask:
-            valid &= self.dataset.read_masks(1, window=window) > 0
+            valid &= self.dataset.read_masks(1, **place) > 0
         return valid
 
 

@@ -28,6 +28,7 @@ class VectorLabels(Labels):
         cols, rows = shapely.get_coordinates(placed.shapes[is_point]).astype(np.int64).T
         self._points = Labelled(rows, cols, codes[is_point], np.full(len(rows), -1))
         self._shapes, self._codes = placed.shapes[~is_point], codes[~is_point]
+        self.features = placed.owners[~is_point]
 
     def __iter__(self) -> Iterator[Labelled]:
         for members in self._points.by_tile(TILE_SIZE):

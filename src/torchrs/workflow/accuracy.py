@@ -42,21 +42,26 @@ class Accuracy:
     @property
     def kappa(self) -> float:
         chance = (self.matrix.sum(0) / self.samples) @ (self.matrix.sum(1) / self.samples)
-        return float(_ratio(self.overall - chance, 1 - chance))
+        return float(ratio(self.overall - chance, 1 - chance))
 
     @property
     def producers(self) -> np.ndarray:
         """Recall of each class."""
-        return _ratio(self.matrix.diagonal(), self.matrix.sum(1))
+        return ratio(self.matrix.diagonal(), self.matrix.sum(1))
 
     @property
     def users(self) -> np.ndarray:
         """Precision of each class."""
-        return _ratio(self.matrix.diagonal(), self.matrix.sum(0))
+        return ratio(self.matrix.diagonal(), self.matrix.sum(0))
 
     @property
     def f1(self) -> np.ndarray:
-        return _ratio(2 * self.matrix.diagonal(), self.matrix.sum(0) + self.matrix.sum(1))
+        return ratio(2 * self.matrix.diagonal(), self.matrix.sum(0) + self.matrix.sum(1))
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that have reference samples."""
+        return float(self.f1[self.matrix.any(1)].mean())
 
     @property
     def iou(self) -> np.ndarray:
@@ -72,16 +77,16 @@ class Accuracy:
         figures = {"producers_accuracy": self.producers, "users_accuracy": self.users, "f1": self.f1, "iou": self.iou}
         classes = [
             {"code": code, "name": name, "samples": int(self.matrix[at].sum())}
-            | {key: _finite(values[at]) for key, values in figures.items()}
+            | {key: finite(values[at]) for key, values in figures.items()}
             for at, (code, name) in enumerate(zip(self.legend.codes, self.legend.names, strict=True))
         ]
-        overall = {"samples": self.samples, "overall_accuracy": self.overall, "kappa": _finite(self.kappa)}
+        overall = {"samples": self.samples, "overall_accuracy": self.overall, "kappa": finite(self.kappa)}
         return overall | {"classes": classes, "confusion_matrix": self.matrix.tolist()}
 
 
-def _ratio(top: Any, bottom: Any) -> np.ndarray:
+def ratio(top: Any, bottom: Any) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom != 0)
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None

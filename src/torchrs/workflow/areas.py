@@ -1,23 +1,12 @@
-"""The area of each class."""
+"""The area of each class in a tile that has just been classified."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy
+from torchrs.raster.areas import row_areas
 from torchrs.raster.grid import Grid, Tile
-
-_HECTARE = 10_000
-
-
-def area_unit(grid: Grid) -> str:
-    return "pixels" if grid.pixel_areas(Tile(0, 0, 1, 1)) is None else "ha"
-
-
-def row_areas(grid: Grid, tile: Tile) -> np.ndarray:
-    """(rows,) the area of a pixel in each row of a tile, in `area_unit`."""
-    areas = grid.pixel_areas(tile)
-    return np.ones(tile.rows) if areas is None else areas / _HECTARE
 
 
 def tile_areas(

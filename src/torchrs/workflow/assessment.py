@@ -8,9 +8,11 @@ import numpy as np
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.raster.labels import MapReader, open_labels
+from torchrs.raster.labels import open_labels
 from torchrs.raster.legend import Legend, LegendSource, read_legend
+from torchrs.raster.maps import MapReader
 from torchrs.workflow.accuracy import Accuracy, count_pairs
+from torchrs.workflow.stratified import adjust
 
 log = logging.getLogger("torchrs")
 
@@ -22,10 +24,13 @@ def assess(
     *,
     layer: str | None = None,
     legend: LegendSource = None,
+    stratified: bool = False,
 ) -> Accuracy:
     """Compare a map with reference points, polygons or a raster, at every pixel that both cover.
 
     Classes are joined by code, or by name where the reference or the map's own labels were text.
+    `stratified` says that the reference is random points within each class of the map. The result is then an
+    `AdjustedAccuracy`, which also estimates the true areas.
     """
     pairs: Counter[tuple[int, int]] = Counter()
     with MapReader(map) as mapped:
@@ -33,7 +38,9 @@ def assess(
         labels = open_labels(reference, mapped.grid, field, layer, known)
         recoding = _join_by_name(known, labels.legend)
         for part in labels:
-            codes, is_mapped = mapped.at(part)
+            if stratified and (part.polygons >= 0).any():
+                raise TorchrsError("A stratified estimate needs random points, but the reference holds polygons.")
+            codes, is_mapped = part.pick(*mapped.read(part.extent))
             labels.dropped["reference samples that are nodata in the map"] += int((~is_mapped).sum())
             counted = count_pairs(part.codes[is_mapped], codes[is_mapped])
             for (truth, code), count in counted.items():
@@ -44,7 +51,8 @@ def assess(
     if not pairs:
         raise TorchrsError(f"No sample of {reference} lies on a classified pixel of {map}.")
     names = {recoding.get(code, code): name for code, name in labels.legend.names_by_code.items()}
-    return Accuracy.of(pairs, Legend.of(names).updated(known))
+    accuracy = Accuracy.of(pairs, Legend.of(names).updated(known))
+    return adjust(pairs, accuracy, map) if stratified else accuracy
 
 
 def _join_by_name(mapped: Legend, reference: Legend) -> dict[int, int]:

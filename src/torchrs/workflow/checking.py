@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -39,13 +40,30 @@ class _SVCPerPixel(BaseEstimator):
         return labels
 
 
-def _counterpart(method: str, X: np.ndarray, y: np.ndarray) -> tuple[dict[str, Any], Any]:
+class _Parzen(BaseEstimator):
+    def __init__(self, sigma: float) -> None:
+        self.sigma = sigma
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "_Parzen":
+        self.classes_, self.counts_ = np.unique(y, return_counts=True)
+        self.densities_ = [KernelDensity(bandwidth=self.sigma, leaf_size=len(X)).fit(X[y == c]) for c in self.classes_]
+        return self
+
+    def predict(self, queries: np.ndarray) -> np.ndarray:
+        scores = np.column_stack([density.score_samples(queries) for density in self.densities_])
+        return self.classes_[(scores + np.log(self.counts_)).argmax(1)]
+
+
+def _counterpart(method: str, X: np.ndarray) -> tuple[dict[str, Any], Any]:
     """Parameters for a method, and the scikit-learn estimator that should then give the same labels."""
     svm = {"C": 10.0, "gamma": 1 / X.shape[1]}
+    sigma = 0.2 * X.shape[1] ** 0.5
     few, many = {"n_neighbors": min(5, len(X))}, {"n_neighbors": min(32, len(X))}
     pairs: dict[str, tuple[dict[str, Any], Any]] = {
         "svm": (svm, SVC(**svm)),
         "knn": (few, KNeighborsClassifier(**few)),
+        "mlc": ({"shrinkage": 1.0}, LinearDiscriminantAnalysis("lsqr")),
+        "pnn": ({"sigma": sigma}, _Parzen(sigma)),
         "knnsvm": (many | svm, _SVCPerPixel(many["n_neighbors"], **svm)),
     }
     return pairs[method]
@@ -90,7 +108,7 @@ def check(
     comparisons = []
     with job("Checking", len(methods or CHECKED)) as report:
         for done, method in enumerate(methods or CHECKED, 1):
-            parameters, reference = _counterpart(method, X, samples.y)
+            parameters, reference = _counterpart(method, X)
             ours = build(METHODS, method, parameters, place, seed)
             peers = {"torchrs on the CPU": clone(ours).set_params(device="cpu")} if place.type != "cpu" else {}
             seconds, mapped = _timed(ours, X, samples.y, queries)

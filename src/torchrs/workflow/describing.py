@@ -8,14 +8,23 @@ from typing import Any
 import safetensors
 
 from torchrs import __version__
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
 from torchrs.raster.scene import Source, open_scene
 
 _PACKAGES = ("torch", "triton", "numba", "numpy", "scikit-learn", "faiss-cpu", "faiss-gpu", "rasterio", "pyogrio")
 
 
-def info(source: Source | None = None) -> dict[str, Any]:
-    """Describe a model file or a scene; with no argument, the devices and versions. In JSON's types."""
+def info(
+    source: Source | None = None, labels: PathLike | None = None, field: str | None = None, **sampling: Any
+) -> dict[str, Any]:
+    """Describe a model file or a scene; with no argument, the devices and versions. In JSON's types.
+
+    With `labels`, read with the options of `sample`, it also looks the labels over.
+    """
     if not source:
+        if labels is not None:
+            raise TorchrsError("Give the image that the labels are for.")
         return _installation()
     only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
     if isinstance(only, str | os.PathLike) and _holds_tensors(only):
@@ -33,7 +42,13 @@ def info(source: Source | None = None) -> dict[str, Any]:
         }
         for number, band in zip(scene.chosen, scene.bands, strict=True)
     ]
-    return {"kind": "scene", "grid": grid.describe(), "rows": grid.rows, "cols": grid.cols, "bands": bands}
+    summary = {"kind": "scene", "grid": grid.describe(), "rows": grid.rows, "cols": grid.cols, "bands": bands}
+    if labels is None:
+        return summary
+    from torchrs.workflow.auditing import audit
+    from torchrs.workflow.sampling import sample
+
+    return summary | audit(sample(scene, labels, field, **sampling))
 
 
 def _holds_tensors(path: str | os.PathLike[str]) -> bool:

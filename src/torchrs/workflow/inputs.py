@@ -28,6 +28,10 @@ class Inputs:
         statistics = X.min(0), X.max(0), X.mean(0, np.float64), X.std(0, np.float64)
         return cls(tuple(band.name for band in scene.bands), scene.chosen, len(scene.stack), scaled, *statistics)
 
+    @property
+    def titles(self) -> list[str]:
+        return [name or f"band {number}" for name, number in zip(self.names, self.chosen, strict=True)]
+
     def match(self, scene: Scene) -> Scene:
         """The scene as the model must read it, or an error if its bands are not the model's."""
         if not scene.selected and len(scene.stack) == self.available:

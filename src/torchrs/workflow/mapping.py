@@ -13,11 +13,11 @@ import numpy as np
 from torchrs.core.device import Device, describe_device, resolve_device, split_devices
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike, check_outputs
+from torchrs.raster.areas import area_unit
 from torchrs.raster.grid import Tile
 from torchrs.raster.pipeline import choose_tile_size, read_ahead, write_behind
 from torchrs.raster.scene import Scene, Source, open_scene
 from torchrs.raster.writer import check_geotiff_names, raster_writer
-from torchrs.workflow.areas import area_unit
 from torchrs.workflow.journal import Journal, open_journal
 from torchrs.workflow.mapper import LAYERS, Mapper, Results
 from torchrs.workflow.model import Model, load

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import joblib
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from torchrs import __version__
 from torchrs.core.errors import TorchrsError
+from torchrs.core.estimator import Estimator
 from torchrs.core.files import PathLike, replacing
 from torchrs.core.state import decode, encode
 from torchrs.raster.legend import Legend
@@ -40,18 +42,19 @@ class Model:
         """The fitted estimator, which expects standardised features."""
         return self.learner.estimator
 
-    def _encoded(self) -> tuple[str, dict[str, np.ndarray]]:
+    def names(self) -> tuple[list[str], list[str]]:
+        """Of the estimator's features, and of its classes."""
+        return self.learner.stack.feature_names(self.inputs.titles), [self.legend.title(code) for code in self.codes]
+
+    def digest(self) -> str:
+        """A checksum of what decides the map."""
+        return hashlib.sha256(repr(_contents([self.learner, self.codes])).encode()).hexdigest()
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
         arrays: dict[str, np.ndarray] = {}
         matrix = None if self.validation is None else self.validation.matrix
         parts = _fields(self) | {name: _fields(getattr(self, name)) for name in _PARTS} | {"validation": matrix}
-        return json.dumps(encode(parts, arrays), sort_keys=True), arrays
-
-    def digest(self) -> str:
-        """The checksum of everything that would be saved."""
-        return _digest(*self._encoded())
-
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
-        description, arrays = self._encoded()
+        description = json.dumps(encode(parts, arrays), sort_keys=True)
         header = {
             "format": FORMAT,
             "version": __version__,
@@ -63,13 +66,13 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """What the model is, in JSON's types."""
-        inputs, parameters = self.inputs, self.estimator.get_params(deep=False)
+        parameters = self.estimator.get_params(deep=False)
         return {
             "method": self.method,
             "parameters": {name: _plain(value) for name, value in parameters.items() if name != "device"},
             "tuned": list(self.learner.tuned),
             "features": [type(step).__name__ for step in self.learner.stack.steps],
-            "bands": [name or f"band {number}" for name, number in zip(inputs.names, inputs.chosen, strict=True)],
+            "bands": self.inputs.titles,
             "classes": [
                 {"code": code, "name": name, "colour": colour, "samples": self.samples.get(code, 0)}
                 for code, name, colour in zip(self.legend.codes, self.legend.names, self.legend.colours, strict=True)
@@ -88,6 +91,17 @@ _PARTS: dict[str, Any] = {"learner": Learner, "legend": Legend, "inputs": Inputs
 
 def _fields(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def _contents(value: Any) -> Any:
+    """A value's public state, to be hashed. Unlike `encode` it takes any estimator, and calibrates none."""
+    if isinstance(value, list | tuple):
+        return [_contents(item) for item in value]
+    if isinstance(value, Learner | Estimator):
+        return [
+            (key, _contents(item)) for key, item in sorted(vars(value).items()) if key[0] != "_" and key != "device"
+        ]
+    return joblib.hash(value)
 
 
 def _plain(value: Any) -> Any:

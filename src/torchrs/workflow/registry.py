@@ -46,8 +46,10 @@ FEATURES = {
     "pca": Entry("filters.PCA"),
     "select": Entry("filters.BandSelector"),
 }
+# scikit-learn's random forest, as a baseline. It maps, but cannot be saved.
+FOREST = "rf"
 # The methods that `torchrs check` can compare with scikit-learn.
-CHECKED = ("svm", "knn", "knnsvm")
+CHECKED = ("svm", "knn", "knnsvm", "mlc", "pnn")
 SMOOTHERS = {"mrf": Entry("bayes.MRF"), "majority": Entry("bayes.Majority")}
 # Everything that a model file may hold, by class name.
 SAVED = {
@@ -79,14 +81,18 @@ def build(table: Mapping[str, Entry], name: str, parameters: Parameters, device:
     """An unfitted estimator from one of the tables."""
     check_choice("The name", name, table)
     estimator = resolve(table[name].path)(**table[name].preset)
-    known = estimator.get_params(deep=False)
-    for key in parameters.keys() - (known.keys() - {"device"}):
+    shared = {"device": str(device), "random_state": seed}
+    estimator.set_params(**{key: shared[key] for key in shared.keys() & estimator.get_params()})
+    return configure(estimator, name, parameters)
+
+
+def configure(estimator: Any, name: str, parameters: Parameters) -> Any:
+    """Set parameters that a user typed."""
+    known = sorted(estimator.get_params().keys() - {"device"})
+    for key in parameters.keys() - known:
         guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, 1))
-        raise TorchrsError(
-            f"{name} has no parameter {key!r}.{guess} It has: {', '.join(sorted(known.keys() - {'device'}))}."
-        )
-    shared = {key: value for key, value in {"device": str(device), "random_state": seed}.items() if key in known}
-    return estimator.set_params(**shared | dict(parameters))
+        raise TorchrsError(f"{name} has no parameter {key!r}.{guess} It has: {', '.join(known)}.")
+    return estimator.set_params(**parameters)
 
 
 def split_parameters(parameters: Parameters | None, steps: Sequence[str]) -> dict[str, dict[str, Any]]:

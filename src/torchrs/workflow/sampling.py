@@ -1,8 +1,9 @@
 """Drawing training pixels from a scene, as a stream."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,13 +12,33 @@ from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.filters.base import BLOCK, Chip
-from torchrs.raster.labels import Labelled, open_labels, scattered
+from torchrs.raster.labels import Labelled, Labels, open_labels, scattered
 from torchrs.raster.legend import Legend, LegendSource, read_legend
 from torchrs.raster.scene import Scene, Source, open_scene
+from torchrs.workflow.reservoir import spread
 
 log = logging.getLogger("torchrs")
 PER_CLASS = 1000
 _CHIP = 128
+
+
+@dataclass
+class Census:
+    """What the labels hold before the cap: each class's valid pixels and polygons, and its pixels on nodata."""
+
+    pixels: Counter[int] = field(default_factory=Counter)
+    polygons: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    invalid: Counter[int] = field(default_factory=Counter)
+    features: np.ndarray = field(default_factory=lambda: Labels.features)
+
+    def add(self, part: Labelled, usable: np.ndarray) -> None:
+        for counter, codes in ((self.pixels, part.codes[usable]), (self.invalid, part.codes[~usable])):
+            counter.update(dict(zip(*(a.tolist() for a in np.unique(codes, return_counts=True)), strict=True)))
+        drawn = part.select(usable & (part.polygons >= 0))
+        for at in np.unique(drawn.polygons, return_index=True)[1]:
+            self.polygons[int(drawn.codes[at])].add(int(drawn.polygons[at]))
+        if len(self.pixels | self.invalid) > MAX_CLASSES:
+            raise TorchrsError(f"The labels have over {MAX_CLASSES} classes, which is the limit. Are they an image?")
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,7 @@ class Samples:
     X: np.ndarray  # (samples, bands) float32
     legend: Legend
     groups: np.ndarray  # (samples,) what validation holds out together: a polygon, or else a block of pixels
+    census: Census  # of the first scene
     # Where each scene's samples end, if `scene` is only the first of several.
     parts: tuple[tuple[Scene, int], ...] = ()
 
@@ -50,6 +72,7 @@ class Samples:
             np.concatenate([self.X, other.X]),
             other.legend.updated(self.legend),
             np.concatenate([self.groups, other.groups]),
+            self.census,
             (*mine, *((scene, len(self.X) + end) for scene, end in theirs)),
         )
 
@@ -97,7 +120,8 @@ def sample(
     check_number("per_class", per_class, 1, whole=True)
     scene, given = open_scene(scene), read_legend(legend)
     source = open_labels(labels, scene.grid, field, layer, given)
-    pixels, X, seen, invalid = _draw(scene, source, per_class, seed)
+    pixels, X, census = _draw(scene, source, per_class, seed)
+    census.features, invalid, seen = source.features, census.invalid.total(), set(census.invalid)
     source.dropped["labelled pixels that are nodata in the scene"] = invalid
     source.report_dropped()
     if not len(X):
@@ -107,58 +131,35 @@ def sample(
     for code in sorted((seen | set(source.legend.codes)) - set(codes)):
         cause = "all its pixels are nodata" if code in seen else "it has no pixel of its own in the scene"
         log.warning(f"Class {names.title(code)} will not be in the map: {cause}.")
-    return Samples(scene, pixels, X, names.only(codes), _groups(pixels))
+    return Samples(scene, pixels, X, names.only(codes), _groups(pixels), census)
 
 
 def sample_unlabelled(scene: Scene, count: int, code: int, seed: int) -> Samples:
     """Up to `count` valid pixels from all over a scene, under one code."""
     check_number("The number of samples", count, 1, whole=True)
     for surplus in (2, 100):
-        pixels, X, _, invalid = _draw(scene, scattered(scene.grid, surplus * count, code, seed), count, seed)
-        if len(X) == count or not invalid:
+        pixels, X, census = _draw(scene, scattered(scene.grid, surplus * count, code, seed), count, seed)
+        if len(X) == count or not census.invalid:
             break
     if not len(X):
         raise TorchrsError("The scene has no valid pixels: everywhere, at least one band is nodata.")
-    return Samples(scene, pixels, X, Legend.of({code: ""}), _groups(pixels))
+    return Samples(scene, pixels, X, Legend.of({code: ""}), _groups(pixels), census)
 
 
-def _draw(scene: Scene, stream: Iterable[Labelled], cap: int, seed: int) -> tuple[Labelled, np.ndarray, set[int], int]:
-    """The kept pixels and their values, every code seen, and how many pixels were nodata."""
+def _draw(scene: Scene, stream: Iterable[Labelled], cap: int, seed: int) -> tuple[Labelled, np.ndarray, Census]:
+    """The kept pixels and their values."""
     check_number("seed", seed, 0, 2**32 - 1, whole=True)
-    random, seen, invalid = np.random.default_rng(seed), set(), 0
-    kept, X, keys = Labelled(*np.empty((4, 0), np.int64)), np.empty((0, len(scene.bands)), np.float32), np.empty(0)
+    random, census = np.random.default_rng(seed), Census()
+    kept, X, keys = Labelled.none(), np.empty((0, len(scene.bands)), np.float32), np.empty(0)
     with scene.reader() as read:
         for part in stream:
-            seen |= set(np.unique(part.codes).tolist())
-            if len(seen) > MAX_CLASSES:
-                raise TorchrsError(
-                    f"The labels have over {MAX_CLASSES} classes, which is the limit. Are they an image?"
-                )
             tile = part.extent
             values, valid = read(tile)
-            usable = valid[part.rows - tile.row, part.cols - tile.col]
-            part, invalid = part.select(usable), invalid + int((~usable).sum())
-            new_keys = random.random(len(part.rows))
-            best = _spread(part, new_keys, cap)
-            part = part.select(best)
-            kept, keys = Labelled.join(kept, part), np.concatenate([keys, new_keys[best]])
-            X = np.concatenate([X, values[:, part.rows - tile.row, part.cols - tile.col].T])
-            best = _spread(kept, keys, cap)
-            kept, X, keys = kept.select(best), X[best], keys[best]
-    return kept, X, seen, invalid
-
-
-def _spread(pixels: Labelled, keys: np.ndarray, cap: int) -> np.ndarray:
-    """Which pixels stay: in each class, every polygon's lowest key, then every polygon's second, and so on.
-
-    A pixel that loses here would lose among any more pixels too, so a stream can be cut down as it comes.
-    """
-    turns = _ranks(pixels.polygons + (pixels.codes << 32), keys) + keys
-    return np.flatnonzero(_ranks(pixels.codes, turns) < cap)
-
-
-def _ranks(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    order = np.lexsort([keys, groups])
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return ranks
+            census.add(part, usable := part.pick(valid)[0])
+            part = part.select(usable)
+            kept, keys = Labelled.join(kept, part), np.concatenate([keys, random.random(len(part.rows))])
+            best = spread(kept, keys, cap)
+            old, new = best[best < len(X)], kept.select(best[best >= len(X)])
+            X = np.concatenate([X[old], values[:, new.rows - tile.row, new.cols - tile.col].T])
+            kept, keys = kept.select(best), keys[best]
+    return kept, X, census

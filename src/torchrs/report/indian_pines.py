@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs, replacing
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
-from torchrs.raster.scene import open_scene
 from torchrs.raster.writer import raster_writer
+from torchrs.report.plots import plot_image, plot_map
 from torchrs.workflow.accuracy import Accuracy
 from torchrs.workflow.assessment import assess
 from torchrs.workflow.jobs import classify
@@ -23,7 +24,6 @@ _NAMES = (
     "Hay-windrowed", "Oats", "Soybean-notill", "Soybean-mintill", "Soybean-clean", "Wheat", "Woods",
     "Buildings-Grass-Trees-Drives", "Stone-Steel-Towers",
 )  # fmt: skip
-_FALSE_COLOUR = [49, 26, 16]
 
 
 class Demo(NamedTuple):
@@ -65,29 +65,15 @@ def demo(
         scene, train, output=output, method=method, smooth="mrf", folds=0, overwrite=overwrite, device=device
     )
     accuracy = assess(output, test)
-    with open_scene(output).reader() as read, replacing(picture, overwrite) as partial:
-        mapped = read(Tile(0, 0, *truth.shape))[0][0].astype(int)
-        _draw(cube, truth, mapped, legend, f"torchrs: {accuracy.overall:.1%} correct", partial)
+    figure = Figure((12, 3.7), layout="constrained")
+    left, middle, right = figure.subplots(1, 3)
+    plot_image(scene, axes=left)
+    plot_map(test, middle, key=False)
+    plot_map(output, right)
+    for axes, title in zip(
+        figure.axes, ("False colour", "Test labels", f"Map: {accuracy.overall:.1%} correct"), strict=True
+    ):
+        axes.set_title(title)
+    with replacing(picture, overwrite) as partial:
+        figure.savefig(partial, dpi=100)
     return Demo(result, accuracy, picture)
-
-
-def _draw(cube: np.ndarray, truth: np.ndarray, mapped: np.ndarray, legend: Legend, title: str, path: Path) -> None:
-    from matplotlib.colors import to_rgb
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-
-    colour = cube[_FALSE_COLOUR].transpose(1, 2, 0)
-    low, high = np.percentile(colour, [2, 98], axis=(0, 1))
-    palette = np.array([to_rgb(text) for text in ("white", *legend.colours)])
-    panels = {
-        "False colour": ((colour - low) / (high - low)).clip(0, 1),
-        "Reference": palette[truth],
-        title: palette[mapped],
-    }
-    figure = Figure((11, 4.8), layout="constrained")
-    for axes, (name, image) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        axes.imshow(image, interpolation="nearest")
-        axes.set(title=name, xticks=[], yticks=[])
-    patches = [Patch(color=text, label=name) for text, name in zip(legend.colours, legend.names, strict=True)]
-    figure.legend(handles=patches, loc="outside lower center", ncols=6, frameon=False, fontsize=8)
-    figure.savefig(path, dpi=100)

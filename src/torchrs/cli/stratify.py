@@ -1,0 +1,20 @@
+from typing import Any
+
+import click
+
+import torchrs
+from torchrs.cli import options, printing
+
+
+@click.command()
+@click.argument("map")
+@options.output("POINTS")
+@click.option(
+    "--per-class", type=int, default=50, show_default=True, metavar="N", help="Points in each class of the map."
+)
+@options.combine(options.seed, options.as_json)
+def stratify(as_json: bool, **settings: Any) -> None:
+    """Draw a stratified random sample to label, for assess --stratified."""
+    printing.show(
+        torchrs.stratify(**settings), as_json, lambda counts: printing.table(["Class", "Points"], counts.items())
+    )

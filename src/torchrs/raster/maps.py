@@ -1,0 +1,50 @@
+"""Reading rasters of class codes: maps, and label rasters."""
+
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.raster.datasets import explained, open_raster
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.legend import MAX_CODE
+from torchrs.raster.writer import stored_legend
+
+
+class MapReader(ExitStack):
+    """A raster of class codes, optionally seen on another grid. Use it in a `with` block.
+
+    0 means no class, unless the file declares another nodata value.
+    """
+
+    def __init__(self, path: PathLike, grid: Grid | None = None) -> None:
+        super().__init__()
+        self._path, self._target = path, grid
+
+    def __enter__(self) -> Self:
+        with ExitStack() as opening:
+            dataset = opening.enter_context(open_raster(self._path))
+            if dataset.count != 1:
+                raise TorchrsError(f"{self._path} has {dataset.count} bands, but a raster of class codes has one.")
+            self.legend, self.grid = stored_legend(dataset), self._target or Grid.of(dataset)
+            self._nodata = dataset.nodata or 0
+            self._view = opening.enter_context(self.grid.align(dataset, src_nodata=self._nodata, nodata=self._nodata))
+            self.push(opening.pop_all())
+        return self
+
+    def read(self, tile: Tile, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, cols) codes, and whether each pixel has one; with `shape`, reduced to that size."""
+        with explained(f"read {self._path}"):
+            values = self._view.read(1, window=self.grid.window(tile), out_shape=shape, masked=True)
+        has_code = (values.data != self._nodata) & np.isfinite(values.data) & ~np.ma.getmaskarray(values)
+        if values.dtype.itemsize <= 2:
+            return values.data.astype(np.int64), has_code
+        numbers = np.where(has_code, values.data, 0).astype(np.float64)
+        if (wrong := (numbers != numbers.round()) | (np.abs(numbers) > MAX_CODE)).any():
+            raise TorchrsError(
+                f"{self._path} holds {numbers[wrong][0]:g}, which is not a class code. Codes are whole numbers:"
+                " resample labels by nearest neighbour, and declare the file's nodata value."
+            )
+        return numbers.astype(np.int64), has_code

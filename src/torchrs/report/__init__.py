@@ -1,0 +1,1 @@
+"""Pictures of scenes, maps and models, and the HTML report that gathers them."""
