@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from building_tiles import Tile, object_scores, open_ground, pixel_scores, share_touched, tiles
+from building_tiles import Tile, bare_scenes, object_scores, open_ground, pixel_scores, share_touched, tiles
 from building_weights import Example, example, fit_weights
 from datasets import Missing
 from sklearn.ensemble import RandomForestClassifier
@@ -50,7 +50,8 @@ def experiments(scenes: list[Tile], usual: list[Any], estimated: list[Any]) -> I
     """The name of each variant, and its mask for each tile."""
     yield "Defaults: SLIC, bagging, two thresholds", [result.mask for _, result in usual]
     examples = [example(tile) for tile in scenes]
-    held_out = [fit_weights(examples[:at] + examples[at + 1 :]) for at in range(len(scenes))]
+    bare = [example(tile) for tile in bare_scenes()]
+    held_out = [fit_weights(examples[:at] + examples[at + 1 :] + bare) for at in range(len(scenes))]
     pairs = zip(scenes, held_out, strict=True)
     yield "Evidence weights fitted without the tile", [run(tile, weights=own)[1].mask for tile, own in pairs]
     yield "Sun estimated", [result.mask for _, result in estimated]
@@ -90,6 +91,10 @@ def main() -> None:
     table(
         ["Experiment", "Usable: pixel F1", "Object F1", "Weak: pixel F1", "Object F1"],
         ([name, *summary(masks)] for name, masks in experiments(scenes, usual, estimated)),
+    )
+    table(
+        ["Bare scene, sun estimated", "Pixel P", "R", "F1"],
+        ([tile.name, *pixel_scores(run(tile)[1].mask, tile.truth)] for tile in bare_scenes()),
     )
     squares = [square for tile in scenes for square in open_ground(tile)]
     marked = [run(square, sun_azimuth=sun)[1].mask.mean() for square in squares for sun in (square.azimuth, None)]

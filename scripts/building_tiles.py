@@ -28,6 +28,16 @@ def tiles() -> list[Tile]:
     return sorted(found, key=lambda tile: not tile.usable)
 
 
+def bare_scenes() -> list[Tile]:
+    """Two scenes of bright bare ground, which the tiles lack. Dubai's labels mark whole blocks, gardens and all."""
+    vegas = datasets.raster("buildings/spacenet_vegas_rgbn.tif", "buildings/spacenet_vegas_rgbn_mask.png")
+    dubai = datasets.raster("dubai/mosaic.tif", "dubai/mosaic_labels.tif")[:, 1900:2400, :500]
+    return [
+        Tile("spacenet_vegas", vegas[:3], vegas[4] > 0, 0.272, None, False),
+        Tile("dubai_desert", dubai[:3], dubai[3] == 1, 1.0, None, False),
+    ]
+
+
 def open_ground(tile: Tile, least_metres: float = 38) -> list[Tile]:
     """Up to three of the largest squares of a tile that hold no building."""
     room, squares = ndimage.distance_transform_cdt(np.pad(~tile.truth, 1))[1:-1, 1:-1], []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from building_tiles import Tile, tiles
+from building_tiles import Tile, bare_scenes, tiles
 from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -65,5 +65,5 @@ def fit_weights(examples: Sequence[Example]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for name, weight in fit_weights([example(tile) for tile in tiles()]).items():
+    for name, weight in fit_weights([example(tile) for tile in tiles() + bare_scenes()]).items():
         print(f'    "{name}": {weight},')

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import connected_components
 
 # Anything smaller is a part of the building that it touches.
 _PART_M2 = 40
-# Two parts are one building if their shared wall is this long, as a share of the side of the smaller.
-_NECK = 0.7
+# Two parts are one building if their shared wall is this share of the smaller one's side, or this long.
+_NECK, _WALL_METRES = 0.8, 15
 
 
 class Graph(NamedTuple):
@@ -74,7 +74,8 @@ def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray) -> np.ndar
         smaller = np.where(area[first] < area[second], first, second)
         longest = np.zeros(len(area))
         np.maximum.at(longest, smaller, wall)
-        joins = (wall == longest[smaller]) & ((area[smaller] < _PART_M2) | (wall > _NECK * np.sqrt(area[smaller])))
+        needed = np.minimum(_NECK * np.sqrt(area[smaller]), _WALL_METRES)
+        joins = (wall == longest[smaller]) & ((area[smaller] < _PART_M2) | (wall > needed))
         if not joins.any():
             return group
         joined[between[joins[pair]]] = True

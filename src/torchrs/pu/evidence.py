@@ -1,6 +1,7 @@
 """How much each candidate looks like a roof that casts a shadow, and the evidence that this gives each piece."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,26 +13,29 @@ from torchrs.pu.survey import Survey
 
 # The log-odds of a candidate are a weighted sum of these terms. scripts/building_weights.py fits the weights.
 WEIGHTS = {
-    "constant": -26.76,
-    "raggedness": -4.88,
-    "rectangularity": 8.26,
-    "width": 2.39,
-    "outline_edge": 8.8,
-    "right_angles": 3.0,
-    "brightness": 10.32,
-    "mottling": -14.51,
-    "vegetation": -1.57,
-    "saturation": 1.87,
-    "blueness": 18.04,
-    "shadow_behind": 4.74,
-    "vegetation_behind": -3.33,
-    "shaded_front": -7.01,
-    "dark_in_front": -3.29,
+    "constant": -19.82,
+    "raggedness": -4.78,
+    "rectangularity": 7.41,
+    "width": 3.35,
+    "outline_edge": 3.92,
+    "openness": -2.51,
+    "right_angles": 2.84,
+    "brightness": 8.63,
+    "mottling": -8.44,
+    "vegetation": -1.67,
+    "saturation": 3.11,
+    "blueness": 21.31,
+    "shadow_behind": 1.87,
+    "vegetation_behind": -1.82,
+    "shaded_front": -6.37,
+    "dark_in_front": -2.36,
 }
 # Nested candidates repeat each other, so their summed odds overstate the case.
 TEMPER = 0.7
 LEAST_ODDS = 1e-8
 _REACH_METRES = 1.5
+# It keeps the logarithm of a share of shadow finite.
+_SHADOW_FLOOR = 0.05
 
 Terms = dict[str, Tensor]
 
@@ -41,32 +45,43 @@ def shadow_direction(azimuth: float) -> tuple[float, float]:
     return math.cos(math.radians(azimuth)), -math.sin(math.radians(azimuth))
 
 
-def roof_terms(survey: Survey, usual_yellow: float) -> Terms:
+def usual_yellow(surveys: Sequence[Survey]) -> float:
+    """The median of yellow less blue over sunlit pieces that are not plants. Roofs tend to be bluer than soil."""
+    bare = torch.cat([survey.colour[2][survey.vegetation.maximum(survey.shadow) < 0.5] for survey in surveys])
+    return float(bare.median()) if len(bare) else 0.0
+
+
+def roof_terms(survey: Survey, ground_yellow: float) -> Terms:
     """The (candidates,) terms of shape and appearance, which do not depend on the sun."""
     pieces, candidates = survey.pieces, survey.candidates
     chord = pieces.normal.norm(dim=1)
     sharp = survey.strength**2 / (survey.strength**2 + 1)
-    borders = chord * torch.stack([torch.ones_like(sharp), sharp, *survey.squareness])
-    seen, edge, cosine, sine = candidates.outline(borders, borders)
+    borders = chord * torch.stack([torch.ones_like(sharp), sharp, (-survey.strength / 0.6).exp(), *survey.squareness])
+    seen, edge, missing, cosine, sine = candidates.outline(borders, borders)
     seen = seen.clamp(min=1)
     light, red, yellow = survey.colour
     inside = [survey.lighting, light, light**2, survey.vegetation, red.hypot(yellow), yellow]
     lit, light, square, green, saturation, yellow, rim = candidates.mean(
         torch.stack([*inside, pieces.rim / pieces.area])
     )
-    sides = candidates.box()
+    sides, unseen = candidates.box(), rim * candidates.area
+    # The edge of the data is straight, so a region that it mostly bounds would pass for a rectangle.
+    cut_off = 4 * (unseen / (seen + unseen) - 0.45).clamp(min=0)
     return {
         "constant": torch.ones_like(seen),
-        "raggedness": ((seen + rim * candidates.area) / (4 * candidates.area.sqrt())).log(),
+        "raggedness": ((seen + unseen) / (4 * candidates.area.sqrt())).log() + cut_off,
         "rectangularity": candidates.area / (sides[0] * sides[1]),
         "width": (sides.amin(0) * survey.pixel_size).clamp(max=9).log(),
-        "outline_edge": edge / seen,
-        "right_angles": cosine.hypot(sine) / seen,
+        # The edge of the data is neither for nor against an outline there.
+        "outline_edge": (edge + unseen / 2) / (seen + unseen),
+        # A stretch of road or of bare ground has ends that no edge marks.
+        "openness": (missing / sides.amin(0)).clamp(0, 4),
+        "right_angles": cosine.hypot(sine) / (seen + unseen),
         "brightness": lit,
         "mottling": (square - light**2).clamp(min=0).sqrt(),
         "vegetation": green,
         "saturation": saturation,
-        "blueness": (usual_yellow - yellow).clamp(min=0),
+        "blueness": (ground_yellow - yellow).clamp(0, 0.15),
     }
 
 
@@ -90,17 +105,20 @@ def shadow_terms(survey: Survey, azimuth: float) -> Terms:
     deep = pieces.along(((0.12 - lighting(behind, survey.radiometry)) / 0.05).sigmoid_())
     ahead = pieces.along((before + 0.05).log_())
     facing = pieces.normal[:, 0] * down + pieces.normal[:, 1] * right
+    chord = pieces.normal.norm(dim=1)
 
     def seen_from(facing: Tensor, other: Tensor) -> Tensor:
         far, near = facing.clamp(min=0), (-facing).clamp(min=0)
-        return torch.stack([far, far * cast, far * survey.vegetation[other], near, near * deep, near * ahead])
+        return torch.stack([chord, far, far * cast, far * survey.vegetation[other], near, near * deep, near * ahead])
 
     sums = candidates.outline(seen_from(facing, pieces.ends[:, 1]), seen_from(-facing, pieces.ends[:, 0]))
-    far, shadowed, green, near, shaded, light_ahead = sums
+    seen, far, shadowed, green, near, shaded, light_ahead = sums
     light = candidates.mean((survey.brightness + 0.05).log()[None])[0]
     # Outline on the edge of the data is in no sum, so a shadow that would fall there counts as an even chance.
+    # A strip that runs towards the sun has next to no far side, and must not pass on that chance.
+    share = (shadowed + reach / 2) / (far.maximum(seen / 8) + reach)
     return {
-        "shadow_behind": (shadowed + reach / 2) / (far + reach),
+        "shadow_behind": (share + _SHADOW_FLOOR).log(),
         "vegetation_behind": green / (far + reach),
         "shaded_front": shaded / (near + reach),
         "dark_in_front": (near * light - light_ahead) / (near + reach),
@@ -111,12 +129,16 @@ class Evidence(NamedTuple):
     """What the candidates say of pieces and borders."""
 
     pieces: Tensor  # (pieces,) log-odds of lying on a roof
+    shadowed: Tensor  # (pieces,) the share of that roof's far side that has shadow beyond it
     same_roof: Tensor  # (borders,) the chance that both sides lie on one roof, if either lies on any
 
 
 def weigh(survey: Survey, terms: Terms, weights: dict[str, float]) -> Evidence:
     """A piece has the summed odds of the candidates that hold it, so its best few count. Trees are averaged."""
     odds = torch.stack([weights[name] * term for name, term in terms.items()]).sum(0).clamp(-30, 30).exp()
-    covering = survey.candidates.covering(odds[None])[:, 0] + LEAST_ODDS
+    share = terms["shadow_behind"].exp() - _SHADOW_FLOOR if "shadow_behind" in terms else 0
+    covering, shadowed = survey.candidates.covering(torch.stack([odds, odds * share])).unbind(1)
+    covering = covering + LEAST_ODDS
     either = torch.maximum(*(covering.index_select(1, end) for end in survey.pieces.ends.T))
-    return Evidence(TEMPER * covering.log().mean(0), (survey.candidates.spanning(odds) / either).mean(0))
+    same_roof = (survey.candidates.spanning(odds) / either).mean(0)
+    return Evidence(TEMPER * covering.log().mean(0), shadowed.sum(0) / covering.sum(0), same_roof)

@@ -16,7 +16,7 @@ from torchrs.core.errors import TorchrsError, check_choice, check_number
 from torchrs.core.estimator import Estimator
 from torchrs.pu import binarise, sun
 from torchrs.pu.cues import Cues, Radiometry, find_cues, measure_radiometry, quantiles, rank, typical_edge
-from torchrs.pu.evidence import WEIGHTS, Evidence, Terms, roof_terms, shadow_terms, weigh
+from torchrs.pu.evidence import WEIGHTS, Evidence, Terms, roof_terms, shadow_terms, usual_yellow, weigh
 from torchrs.pu.features import piece_features
 from torchrs.pu.images import Window, enlarge, reduction, to_window
 from torchrs.pu.learners import BaggingPU, BiasedSVM, ElkanNoto, PUClassifier
@@ -28,9 +28,13 @@ log = logging.getLogger("torchrs")
 LEARNERS = ("bagging", "elkan-noto", "biased")
 # Pieces with more evidence than the first are samples, and the unlabelled are drawn from below the second.
 _SAMPLE, _UNLABELLED = 0.8, 0.2
+# The least share of a sample roof's far side that has shadow beyond it.
+_SHADOWED = 0.2
 _SAMPLES_DRAWN, _UNLABELLED_DRAWN = 500, 2000
-# A scene is mapped only if this much of it has this much evidence, with shadows to match.
-_CONVINCING, _LEAST_M2, _LEAST_SHARE, _LEAST_CONTRAST = 0.9, 30, 0.001, 0.1
+# A scene is mapped only if this much of it has this much evidence, and twice the shadow of a sample.
+_CONVINCING, _LEAST_M2, _LEAST_SHARE = 0.9, 30, 0.001
+# There must also be this many times more shadow behind the roofs than in front. Less than the second is faint.
+_SHADOW_RATIO, _FAINT_SHADOW = 1.15, 0.02
 
 
 class Buildings(NamedTuple):
@@ -71,8 +75,8 @@ class BuildingExtractor(Estimator):
 
     Attributes:
         sun_azimuth_, thresholds_: the values in use.
-        shadow_contrast_: from -1 to 1, how much more shadow lies behind the samples than in front.
-        refusal_: why the scene's evidence is too weak to map, in which case results are empty; or None.
+        refused_: whether the scene's evidence is too weak to map, in which case results are empty.
+        warning_: why it was refused, or why its map is doubtful; or None.
     """
 
     def __init__(
@@ -116,17 +120,17 @@ class BuildingExtractor(Estimator):
         if len(window.image) != self.n_features_in_:
             raise TorchrsError(f"The image has {len(window.image)} bands, but {self.n_features_in_} were fitted.")
         scored = None
-        if window.valid.any() and (stages or not self.refusal_):
+        if window.valid.any() and (stages or not self.refused_):
             survey = self._survey(self._cues(window), window)
             scored = self._score(survey, roof_terms(survey, self.usual_yellow_))
         return self._results(image, window, scored, stages)
 
     def fit_extract(self, image: Any, valid: Any = None, stages: bool = False) -> Buildings:
-        """`fit` and `extract` on one image, in about the time of either. It logs a warning if it refuses."""
+        """`fit` and `extract` on one image, in about the time of either. It logs any `warning_`."""
         window = self._window(image, valid)
         scored = self._fit([window])[0]
-        if self.refusal_:
-            log.warning(self.refusal_)
+        if self.warning_:
+            log.warning(self.warning_)
         return self._results(image, window, scored, stages)
 
     def _window(self, image: Any, valid: Any) -> Window:
@@ -161,7 +165,7 @@ class BuildingExtractor(Estimator):
         pairs = list(zip(cues, windows, strict=True))
         self.edge_unit_ = typical_edge(torch.cat([_some(own.edge[None], window.valid) for own, window in pairs], 1))
         surveys = [self._survey(*pair) for pair in pairs]
-        self.usual_yellow_ = float(torch.cat([survey.colour[2] for survey in surveys]).median())
+        self.usual_yellow_ = usual_yellow(surveys)
         terms = [roof_terms(survey, self.usual_yellow_) for survey in surveys]
         given = self.sun_azimuth
         self.sun_azimuth_ = sun.find_sun(surveys, terms, self._weights) if given is None else float(given) % 360
@@ -169,13 +173,15 @@ class BuildingExtractor(Estimator):
 
         evidence = to_numpy(torch.cat([own.evidence.pieces for own in scored]).sigmoid())
         area = to_numpy(torch.cat([survey.pieces.area for survey in surveys])).astype(np.float64) * self._metres**2
-        samples = [own.survey.pieces.area * _is_sample(own) for own in scored]
-        self.shadow_contrast_ = sun.shadow_contrast(surveys, samples, self.sun_azimuth_)
-        self.refusal_ = self._find_fault(evidence, area)
+        samples = to_numpy(torch.cat([_is_sample(own) for own in scored]))
+        roofs = [own.survey.pieces.area * (own.evidence.pieces.sigmoid() > _SAMPLE) for own in scored]
+        shadowed = to_numpy(torch.cat([own.evidence.shadowed for own in scored]))
+        convincing = area[samples & (evidence > _CONVINCING) & (shadowed > 2 * _SHADOWED)].sum()
+        self._judge(convincing, area.sum(), *sun.shadow_sides(surveys, roofs, self.sun_azimuth_))
         self.learner_: PUClassifier | None = None
         self.thresholds_: tuple[float, ...] | None = None
-        if not self.refusal_:
-            self._train(torch.cat([own.features for own in scored], 1), evidence, area)
+        if not self.refused_:
+            self._train(torch.cat([own.features for own in scored], 1), samples, evidence, area)
             scored = [own._replace(confidence=self._confidence(own)) for own in scored]
             confidence = to_numpy(torch.cat([self._confidence(own) for own in scored]))
             chosen = binarise.choose_thresholds(confidence, area) if self.thresholds is None else self.thresholds
@@ -196,31 +202,32 @@ class BuildingExtractor(Estimator):
         terms = terms | shadow_terms(survey, self.sun_azimuth_)
         return _Scored(survey, weigh(survey, terms, self._weights), piece_features(survey, terms, self.sun_azimuth_))
 
-    def _find_fault(self, evidence: np.ndarray, area: np.ndarray) -> str | None:
-        if area[evidence > _CONVINCING].sum() < max(_LEAST_M2, _LEAST_SHARE * area.sum()):
-            cause = "almost nothing looks like a roof with a shadow"
-        elif self.shadow_contrast_ < _LEAST_CONTRAST:
-            cause = f"what looks like roofs casts no shadows away from a sun at {self.sun_azimuth_:.0f} degrees"
-        else:
-            return None
-        return (
-            f"Too little shadow evidence, so no buildings are marked: {cause}. If the scene has buildings, check"
-            " the pixel size, the band order and the sun's azimuth, or train a classifier on labels."
-        )
+    def _judge(self, convincing_area: float, area: float, shadow_behind: float, shadow_before: float) -> None:
+        is_bare = convincing_area < max(_LEAST_M2, _LEAST_SHARE * area)
+        self.refused_ = bool(is_bare or shadow_behind < _SHADOW_RATIO * shadow_before)
+        self.warning_: str | None = None
+        if self.refused_:
+            cause = "almost nothing looks like a roof with a shadow" if is_bare else "shadows do not fall behind roofs"
+            self.warning_ = (
+                f"Too little shadow evidence, so no buildings are marked: {cause}. If the scene has buildings, check"
+                " the pixel size, the band order and the sun's azimuth, or train a classifier on labels."
+            )
+        elif shadow_behind < _FAINT_SHADOW:
+            self.warning_ = "Shadows are faint, so the map rests on shape and colour, and may take paving for roofs."
 
-    def _train(self, features: Tensor, evidence: np.ndarray, area: np.ndarray) -> None:
+    def _train(self, features: Tensor, samples: np.ndarray, evidence: np.ndarray, area: np.ndarray) -> None:
         random = check_random_state(self.random_state)
 
         def draw(among: np.ndarray, count: int) -> np.ndarray:
             return random.choice(np.flatnonzero(among), count, p=area[among] / area[among].sum())
 
         ground = evidence <= max(_UNLABELLED, np.quantile(evidence, 0.1))
-        rows = np.concatenate([draw(evidence > _SAMPLE, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
+        rows = np.concatenate([draw(samples, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
         self.levels_ = to_numpy(quantiles(features[:, :: 1 + features.shape[1] // 2000], 32))
         # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
         options: dict[str, Any] = {"C": 0.5, "gamma": 24 / len(features), "device": str(features.device)}
         seeded: dict[str, Any] = options | {"random_state": int(random.randint(2**31))}
-        learners = BaggingPU(8, **seeded), ElkanNoto(cv=3, **seeded), BiasedSVM(**options)
+        learners = BaggingPU(16, **seeded), ElkanNoto(cv=3, **seeded), BiasedSVM(**options)
         X = self._ranked(features[:, to_tensor(rows, features.device)])
         self.learner_ = learners[LEARNERS.index(self.learner)].fit(X, np.arange(len(rows)) < _SAMPLES_DRAWN)
 
@@ -229,13 +236,15 @@ class BuildingExtractor(Estimator):
         return rank(features, to_tensor(self.levels_, features.device).contiguous()).T.contiguous()
 
     def _confidence(self, scored: _Scored) -> Tensor:
-        """(pieces,) the learner's opinion and the evidence, pooled as log-odds."""
+        """(pieces,) the learner's opinion and the evidence, pooled as log-odds and drawn towards the neighbours'."""
         if scored.confidence is not None:
             return scored.confidence
         assert self.learner_ is not None
         share = self.learner_._classify(self._ranked(scored.features), True).probabilities
         assert share is not None
-        return (0.6 * share[:, 1].logit(1e-3) + 0.5 * scored.evidence.pieces.clamp(-6, 6)).sigmoid()
+        pooled = (0.6 * share[:, 1].logit(1e-3) + 0.5 * scored.evidence.pieces.clamp(-6, 6)).sigmoid()
+        pieces = scored.survey.pieces
+        return pooled.lerp(pieces.smooth(pooled, pieces.length), 0.3)
 
     def _outline(self, scored: _Scored, confidence: Tensor) -> Tensor:
         """(rows, cols) numbered buildings."""
@@ -251,7 +260,7 @@ class BuildingExtractor(Estimator):
     def _results(self, image: Any, window: Window, scored: _Scored | None, stages: bool) -> Buildings:
         labels, confidence = (torch.zeros_like(window.valid, dtype=kind) for kind in (torch.int32, torch.float32))
         steps = {}
-        if scored and not self.refusal_:
+        if scored and not self.refused_:
             own = self._confidence(scored)
             labels, confidence = self._outline(scored, own), scored.survey.pieces.paint(own)
         if scored and stages:
@@ -271,7 +280,9 @@ class BuildingExtractor(Estimator):
 
 
 def _is_sample(scored: _Scored) -> Tensor:
-    return scored.evidence.pieces.sigmoid() > _SAMPLE
+    """(pieces,) whether each is surely on a roof, which has a shadow and is no plant."""
+    evidence = scored.evidence
+    return (evidence.pieces.sigmoid() > _SAMPLE) & (evidence.shadowed > _SHADOWED) & (scored.survey.vegetation < 0.9)
 
 
 def _some(image: Tensor, valid: Tensor) -> Tensor:

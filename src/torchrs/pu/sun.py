@@ -47,8 +47,7 @@ def find_sun(surveys: Sequence[Survey], terms: Sequence[Terms], weights: dict[st
     return _mean_direction(surveys, roofs)
 
 
-def shadow_contrast(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> float:
-    """From -1 to 1: shadow behind the roofs less shadow in front, over both. It is 0 where none are cast."""
-    behind, before = _total(surveys, roofs, azimuth), _total(surveys, roofs, azimuth + 180)
-    # A trace of shadow says nothing, however one-sided.
-    return (behind - before) / (behind + before + 0.02 * sum(float(own.sum()) for own in roofs) + 1e-9)
+def shadow_sides(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> tuple[float, float]:
+    """The mean of the shadow mask just behind the roofs' pieces, and just in front of them."""
+    weight = sum(float(own.sum()) for own in roofs) + 1e-9
+    return _total(surveys, roofs, azimuth) / weight, _total(surveys, roofs, azimuth + 180) / weight

@@ -32,10 +32,10 @@ _LEGEND = Legend((0, 1), ("other", "building"), ("#e8e4da", "#d1392f"))
 _PARAMETERS = ("segmenter", "learner", "thresholds", "min_area", "weights")
 _BAND_NAMES = ("red", "green", "blue", "nir")
 # The side of a tile in working pixels. A larger scene is learnt from a few windows of half that side.
-_TILE, _TRAINING_WINDOWS = 1280, 6
+_TILE, _TRAINING_WINDOWS = 1024, 8
 _HALO_METRES = 50
 # Limits in the file's own pixels, which bound the memory for very fine imagery.
-_LARGEST_TILE, _LARGEST_HALO = 2560, 768
+_LARGEST_TILE, _LARGEST_HALO = 2048, 768
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class BuildingsResult:
     pixel_size: float
     sun_azimuth: float  # clockwise from north, or from image-up without georeferencing
     sun_estimated: bool
-    refusal: str | None  # why nothing was marked, where the evidence was too weak
+    refused: bool  # whether the evidence was too weak to mark anything
+    warning: str | None
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)
@@ -126,7 +127,7 @@ def extract_buildings(
 
         process_tiles(scene, size, halo, compute, writers, "Finding buildings")
     count, area, marked, pixels = totals.tolist()
-    settings = float(extractor.pixel_size), azimuth, sun_azimuth is None, extractor.refusal_
+    settings = float(extractor.pixel_size), azimuth, sun_azimuth is None, extractor.refused_, extractor.warning_
     return BuildingsResult(os.fspath(output), int(count), area, marked / pixels, *settings)
 
 
@@ -207,14 +208,14 @@ def _learn(scene: Scene, extractor: BuildingExtractor, picture: Path | None, see
         windows = _training_windows(scene, side // 2, seed)
         batch: list[tuple[np.ndarray, np.ndarray]] = []
         # In open country the first windows may hold no buildings, so the search goes on until some do.
-        while (not batch or extractor.refusal_) and (following := list(islice(windows, _TRAINING_WINDOWS))):
+        while (not batch or extractor.refused_) and (following := list(islice(windows, _TRAINING_WINDOWS))):
             batch = following
             extractor.fit(*map(list, zip(*batch, strict=True)))
         windows.close()
         if not batch:
             raise TorchrsError("The scene has no valid pixels. Check its nodata value and mask.")
-        if extractor.refusal_:
-            log.warning(extractor.refusal_)
+        if extractor.warning_:
+            log.warning(extractor.warning_)
         shown = max(batch, key=lambda window: window[1].sum())
     if picture:
         from torchrs.workflow.building_stages import draw_stages

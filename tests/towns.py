@@ -1,0 +1,47 @@
+"""Synthetic aerial images with planted buildings."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+ROOFS = ((190, 110, 90), (175, 175, 180), (225, 220, 210))
+
+
+class Town(NamedTuple):
+    image: np.ndarray  # (4, rows, cols) uint8 red, green, blue and near-infrared, at 0.5 m
+    truth: np.ndarray  # (rows, cols)
+    trees: np.ndarray  # (rows, cols)
+
+
+def town(azimuth=150, rows=200, cols=250, houses=True, shadows=True, seed=0):
+    """Lawn and a road, with a tree and a turned rectangular house in each 25 m plot. Both cast shadows."""
+    random = np.random.default_rng(seed)
+    y, x = np.indices((rows, cols))
+    image = (
+        np.array([95.0, 120, 80, 170]) + 60 * ndimage.gaussian_filter(random.normal(size=(rows, cols)), 3)[..., None]
+    )
+    image[46:54] = 115, 115, 115, 100
+    truth, trees, paint = np.zeros((rows, cols), bool), np.zeros((rows, cols), bool), np.zeros_like(image)
+    for row in range(22, rows - 20, 52):
+        for col in range(25, cols - 20, 50):
+            angle, (length, width) = random.uniform(0, np.pi), random.uniform((11, 7), (15, 10))
+            along, across = np.tensordot(
+                [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]], [y - row, x - col], 1
+            )
+            roof = (abs(along) < length) & (abs(across) < width) & houses
+            truth |= roof
+            paint[roof] = *ROOFS[random.integers(3)], 140
+            trees |= np.hypot(y - row - 17, x - col - 23) < random.uniform(4, 6)
+    trees &= ~truth
+    paint[trees] = np.array([60, 100, 50, 190]) * random.uniform(0.7, 1.3, (trees.sum(), 1))
+    raised, fall = truth | trees, np.array([np.cos(np.radians(azimuth)), -np.sin(np.radians(azimuth))])
+    if shadows:
+        image[np.any([ndimage.shift(raised, step * fall, order=0) for step in range(1, 7)], 0)] *= 0.3
+    image[raised] = paint[raised]
+    image = ndimage.gaussian_filter(image, (0.5, 0.5, 0)) + random.normal(0, 2, image.shape)
+    return Town(image.clip(1, 255).astype(np.uint8).transpose(2, 0, 1), truth, trees)
+
+
+def degrees_apart(a, b):
+    return abs((a - b + 180) % 360 - 180)
