@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from building_tiles import Tile, bare_scenes, object_scores, open_ground, pixel_scores, share_touched, tiles
-from building_weights import Example, example, fit_weights
+from building_weights import Example, bare_examples, example, fit_weights
 from datasets import Missing
 from sklearn.ensemble import RandomForestClassifier
 
@@ -50,7 +50,7 @@ def experiments(scenes: list[Tile], usual: list[Any], estimated: list[Any]) -> I
     """The name of each variant, and its mask for each tile."""
     yield "Defaults: SLIC, bagging, two thresholds", [result.mask for _, result in usual]
     examples = [example(tile) for tile in scenes]
-    bare = [example(tile) for tile in bare_scenes()]
+    bare = bare_examples()
     held_out = [fit_weights(examples[:at] + examples[at + 1 :] + bare) for at in range(len(scenes))]
     pairs = zip(scenes, held_out, strict=True)
     yield "Evidence weights fitted without the tile", [run(tile, weights=own)[1].mask for tile, own in pairs]

@@ -17,7 +17,9 @@ from torchrs.pu import BuildingExtractor
 from torchrs.pu.candidates import Candidates
 from torchrs.pu.evidence import LEAST_ODDS, TEMPER, WEIGHTS, roof_terms, shadow_terms
 
-_RIDGE = 3e-3
+_RIDGE = 6e-3
+# The bare scenes are mostly ground, and at full weight they make the evidence too timid for towns.
+_BARE_WEIGHT = 0.4
 
 
 class Example(NamedTuple):
@@ -25,6 +27,7 @@ class Example(NamedTuple):
     terms: Tensor  # (terms, candidates)
     features: Tensor  # (features, pieces)
     truth: Tensor  # (pieces,) the share of each that is building
+    weight: float = 1
 
 
 def example(tile: Tile) -> Example:
@@ -36,11 +39,16 @@ def example(tile: Tile) -> Example:
     return Example(survey.candidates, torch.stack([terms[name] for name in WEIGHTS]), scored.features, truth)
 
 
-def _loss(weights: Tensor, candidates: Candidates, terms: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+def bare_examples() -> list[Example]:
+    return [example(tile)._replace(weight=_BARE_WEIGHT) for tile in bare_scenes()]
+
+
+def _loss(weights: Tensor, own: Example) -> tuple[Tensor, Tensor]:
     """The mean log-loss of a tile's pixels under `evidence.weigh`, and its gradient."""
+    candidates, terms, truth, area = own.candidates, own.terms, own.truth, own.candidates.pieces.area
     odds = (weights @ terms).clamp(-30, 30).exp()
     covering = candidates.covering(odds[None])[:, 0] + LEAST_ODDS
-    logits, share = TEMPER * covering.log().mean(0), candidates.pieces.area / candidates.pieces.area.sum()
+    logits, share = TEMPER * covering.log().mean(0), own.weight * area / area.sum()
     by_tree = candidates.total(share * (logits.sigmoid() - truth) * TEMPER / len(covering) / covering)
     gradient = terms @ (odds * by_tree.gather(0, candidates.tree[None])[0])
     return binary_cross_entropy_with_logits(logits, truth, share, reduction="sum"), gradient
@@ -51,10 +59,10 @@ def fit_weights(examples: Sequence[Example]) -> dict[str, float]:
     deviation, mean = torch.std_mean(torch.cat([own.terms for own in examples], 1), 1, keepdim=True)
     # The first term is the constant.
     deviation[0], mean[0] = 1, 0
-    problems = [(own.candidates, (own.terms - mean) / deviation, own.truth) for own in examples]
+    problems = [own._replace(terms=(own.terms - mean) / deviation) for own in examples]
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        losses, gradients = zip(*(_loss(torch.tensor(point).float(), *problem) for problem in problems), strict=True)
+        losses, gradients = zip(*(_loss(torch.tensor(point).float(), problem) for problem in problems), strict=True)
         penalised = np.append(0, point[1:])
         return float(sum(losses)) + _RIDGE * penalised @ penalised, sum(gradients).numpy() + 2 * _RIDGE * penalised
 
@@ -65,5 +73,5 @@ def fit_weights(examples: Sequence[Example]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for name, weight in fit_weights([example(tile) for tile in tiles() + bare_scenes()]).items():
+    for name, weight in fit_weights([example(tile) for tile in tiles()] + bare_examples()).items():
         print(f'    "{name}": {weight},')

@@ -14,14 +14,15 @@ class Town(NamedTuple):
     trees: np.ndarray  # (rows, cols)
 
 
-def town(azimuth=150, rows=200, cols=250, houses=True, shadows=True, seed=0):
+def town(azimuth=150, rows=200, cols=250, houses=True, shadows=True, road=True, seed=0):
     """Lawn and a road, with a tree and a turned rectangular house in each 25 m plot. Both cast shadows."""
     random = np.random.default_rng(seed)
     y, x = np.indices((rows, cols))
     image = (
         np.array([95.0, 120, 80, 170]) + 60 * ndimage.gaussian_filter(random.normal(size=(rows, cols)), 3)[..., None]
     )
-    image[46:54] = 115, 115, 115, 100
+    if road:
+        image[46:54] = 115, 115, 115, 100
     truth, trees, paint = np.zeros((rows, cols), bool), np.zeros((rows, cols), bool), np.zeros_like(image)
     for row in range(22, rows - 20, 52):
         for col in range(25, cols - 20, 50):

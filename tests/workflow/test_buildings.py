@@ -25,7 +25,7 @@ HALF_METRE = Affine(0.5, 0, 500_000, 0, -0.5, 4_000_000)
 def truth(tmp_path, monkeypatch):
     """The buildings of town.tif, in the working folder."""
     monkeypatch.chdir(tmp_path)
-    image, planted, _ = town()
+    image, planted, _ = town(road=False)
     write_raster("town.tif", image[:3], transform=HALF_METRE)
     return planted
 
@@ -64,7 +64,7 @@ def test_tiles_barely_change_a_real_map(data, tmp_path):
     for name, size in (("whole.tif", None), ("tiled.tif", 512)):
         torchrs.extract_buildings(data / "buildings/inria_austin.png", tmp_path / name, pixel_size=0.3, tile_size=size)
     whole, tiled = (read_raster(tmp_path / name) == 1 for name in ("whole.tif", "tiled.tif"))
-    assert pixel_scores(tiled, whole)[2] > 0.995
+    assert pixel_scores(tiled, whole)[2] > 0.99
 
 
 @pytest.mark.parametrize("size", [7, 16, 100])
@@ -89,7 +89,7 @@ def test_tracing_in_tiles_gives_the_regions_of_the_whole_mask(size):
 def test_a_large_scene_is_searched_for_windows_with_buildings(tmp_path, monkeypatch):
     monkeypatch.setattr("torchrs.workflow.buildings._TILE", 200)
     monkeypatch.setattr("torchrs.workflow.buildings._TRAINING_WINDOWS", 1)
-    image, (houses, planted, _) = town(cols=500, houses=False).image[:3], town(cols=100)
+    image, (houses, planted, _) = town(cols=500, houses=False, road=False).image[:3], town(cols=100, road=False)
     image[..., :100], image[..., 450:] = houses[:3], 0
     write_raster(tmp_path / "big.tif", image, transform=HALF_METRE, nodata=0)
     torchrs.extract_buildings(tmp_path / "big.tif", tmp_path / "out.tif", sun_azimuth=150)

@@ -13,22 +13,22 @@ from torchrs.pu.survey import Survey
 
 # The log-odds of a candidate are a weighted sum of these terms. scripts/building_weights.py fits the weights.
 WEIGHTS = {
-    "constant": -19.82,
-    "raggedness": -4.78,
-    "rectangularity": 7.41,
-    "width": 3.35,
-    "outline_edge": 3.92,
-    "openness": -2.51,
-    "right_angles": 2.84,
-    "brightness": 8.63,
-    "mottling": -8.44,
-    "vegetation": -1.67,
-    "saturation": 3.11,
-    "blueness": 21.31,
-    "shadow_behind": 1.87,
-    "vegetation_behind": -1.82,
-    "shaded_front": -6.37,
-    "dark_in_front": -2.36,
+    "constant": -19.3,
+    "raggedness": -4.06,
+    "rectangularity": 7.72,
+    "width": 2.63,
+    "outline_edge": 3.95,
+    "openness": -1.89,
+    "right_angles": 3.39,
+    "brightness": 9.12,
+    "mottling": -10.58,
+    "vegetation": -1.68,
+    "saturation": 3.04,
+    "blueness": 20.87,
+    "shadow_behind": 1.75,
+    "vegetation_behind": -2.16,
+    "shaded_front": -6.03,
+    "dark_in_front": -2.39,
 }
 # Nested candidates repeat each other, so their summed odds overstate the case.
 TEMPER = 0.7
