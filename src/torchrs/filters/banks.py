@@ -26,6 +26,9 @@ Scorer = Callable[[Tensor], Tensor]
 
 def convolve(planes: Tensor, *kernels: Tensor) -> Tensor:
     """Correlate each of (planes, rows, cols) with odd 2D kernels in turn, with zeros beyond the edges."""
+    if len(planes) == 1:
+        # One plane is no depthwise layer to PyTorch, which may then unfold a copy of it for every coefficient.
+        return convolve(planes.expand(2, -1, -1), *kernels)[:1]
     # With the planes innermost in memory, a CPU filters them all in one vector: several times as fast.
     count, result = len(planes), planes.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
     # cuDNN rounds to TF32 by default, which would swamp a local variance. PyTorch's own kernel does not.
