@@ -67,12 +67,13 @@ def render() -> str:
     return "\n".join(lines) + "\n"
 
 
-def run_suite(name: str, device: str, match: str) -> tuple[dict[str, Any], bool]:
+def run_suite(name: str, device: str, match: str, peers: bool) -> tuple[dict[str, Any], bool]:
     """A suite's results, and whether all its cases ran and agreed. A failing case does not stop the others."""
     suite, records, sound = import_module(f"benchmarks.{name}"), [], True
     for case in suite.cases(device):
         if match not in case.name:
             continue
+        case.peers = case.peers if peers else {}
         try:
             records.append(measure(case))
         except (ImportError, Missing) as error:
@@ -91,6 +92,7 @@ def main() -> int:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
     parser.add_argument("--match", default="", help="only cases whose name holds this text")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--no-peers", action="store_true", help="time torchrs alone")
     parser.add_argument("--record", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -100,7 +102,7 @@ def main() -> int:
 
     sound = True
     for name in arguments.suites or SUITES:
-        results, suite_is_sound = run_suite(name, arguments.device, arguments.match)
+        results, suite_is_sound = run_suite(name, arguments.device, arguments.match, not arguments.no_peers)
         sound &= suite_is_sound
         if arguments.record and results["cases"]:
             file = DOCS / "benchmarks" / f"{resolve_device(arguments.device).type}-{name}.json"

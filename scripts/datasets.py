@@ -131,3 +131,32 @@ def synthetic(samples: int, features: int, classes: int, test_samples: int = 300
         n_classes=classes, flip_y=0.05, random_state=1,
     )  # fmt: skip
     return Data(X[:samples], y[:samples], X[samples:], y[samples:]).standardised()
+
+
+def write_scene(folder: Path, rows: int, cols: int, bands: int = 6) -> tuple[Path, Path]:
+    """Write the 6-band scene at any size as a tiled GeoTIFF, with a raster of 1,000 training pixels a class.
+
+    Bands beyond the sixth are noisy means of two others. The scene is made in strips, so it may exceed memory.
+    """
+    import rasterio
+    from rasterio.windows import Window
+
+    image, classes, _ = six_band_scene(620, cols)
+    random, labels = np.random.default_rng(2), np.zeros((min(rows, 310), cols), np.uint8)
+    for code in (1, 3, 4, 5, 6):
+        chosen = random.permutation(np.argwhere(classes[: len(labels), :340] == code))[:1000]
+        labels[*chosen.T] = code
+    means = [image[band % 6] // 2 + image[(band + 1) % 6] // 2 for band in range(6, bands)]
+    clean = np.stack([*image, *means]) // 40 * 40
+    grid = {"width": cols, "height": rows, "crs": "EPSG:32617", "transform": rasterio.Affine(10, 0, 6e5, 0, -10, 4e6)}
+    scene, training = folder / f"scene_{rows}x{cols}.tif", folder / f"labels_{rows}x{cols}.tif"
+    with rasterio.open(scene, "w", count=bands, dtype="uint16", tiled=True, **grid) as target:
+        for top in range(0, rows, 512):
+            strip = clean[:, np.arange(top, min(top + 512, rows)) % 620]
+            strip += random.integers(0, 40, strip.shape, np.uint16)
+            target.write(strip, window=Window(0, top, cols, strip.shape[1]))
+    with rasterio.open(
+        training, "w", count=1, dtype="uint8", nodata=0, tiled=True, compress="deflate", **grid
+    ) as target:
+        target.write(labels, 1, window=Window(0, 0, cols, len(labels)))
+    return scene, training

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from datasets import Missing
+from datasets import Data, Missing
 
 Run = Callable[[], Any]
 
@@ -32,7 +33,22 @@ class Case:
     least: float = 0.995
 
 
-def best_time(run: Run, budget: float = 2.0) -> tuple[float, Any]:
+def fitting(model: Any, load: Callable[[], Data]) -> Run:
+    data = load()
+    return partial(model.fit, data.X, data.y)
+
+
+def predicting(model: Any, load: Callable[[], Data], method: str = "predict") -> Run:
+    data = load()
+    return partial(getattr(model.fit(data.X, data.y), method), data.X_test)
+
+
+def same_predictions(load: Callable[[], Data], *models: Any) -> float:
+    """The agreement of two fits."""
+    return same_labels(*(model.predict(load().X_test[:3000]) for model in models))
+
+
+def best_time(run: Run, budget: float = 1.0) -> tuple[float, Any]:
     """The fastest of as many runs as fit the budget in seconds: two at least, unless one takes over ten."""
     times: list[float] = []
     while len(times) < 50 and sum(times) < (10 if len(times) == 1 else budget):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 import datasets
 import numpy as np
@@ -12,7 +11,7 @@ from joblib import Parallel, cpu_count, delayed
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.svm import SVC
 
-from benchmarks.harness import Case, Run
+from benchmarks.harness import Case, Run, predicting
 from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM
 
 
@@ -55,11 +54,6 @@ def _loop(searcher: Callable[[Data, int], Run], load: Callable[[], Data], k: int
     return run
 
 
-def _predicting(model: Any, load: Callable[[], Data]) -> Run:
-    data = load()
-    return partial(model.fit(data.X, data.y).predict, data.X_test)
-
-
 def _faiss_vote(load: Callable[[], Data], k: int) -> Run:
     data = load()
     search, one_hot = _faiss_search(data, k), np.eye(data.y.max() + 1, dtype=np.uint8)[data.y]
@@ -82,7 +76,7 @@ def cases(device: str) -> Iterator[Case]:
         searches = {"FAISS": _faiss_search, "scikit-learn": _sklearn_search}
         yield Case(
             f"`KNNSVM.predict`, {name}, k = {k}",
-            partial(_predicting, KNNSVM(k, 10, gamma, device=device), load),
+            partial(predicting, KNNSVM(k, 10, gamma, device=device), load),
             {
                 f"{key} search, `SVC` loop": partial(_loop, search, load, k, 10, gamma)
                 for key, search in searches.items()
@@ -98,9 +92,9 @@ def cases(device: str) -> Iterator[Case]:
     ):
         yield Case(
             f"`KNN.predict`, {name}, k = 5",
-            partial(_predicting, KNN(5, device=device), load),
+            partial(predicting, KNN(5, device=device), load),
             {
-                "scikit-learn": partial(_predicting, KNeighborsClassifier(5, n_jobs=-1), load),
+                "scikit-learn": partial(predicting, KNeighborsClassifier(5, n_jobs=-1), load),
                 "FAISS": partial(_faiss_vote, load, 5),
             },
         )
@@ -108,7 +102,7 @@ def cases(device: str) -> Iterator[Case]:
     for method in (BKNNSVM, DLSVM, DAGLSVM):
         yield Case(
             f"`{method.__name__}.predict`, satimage, k = 128",
-            partial(_predicting, method(128, 16, 1, device=device), datasets.satimage),
-            {"torchrs `KNNSVM`": partial(_predicting, KNNSVM(128, 16, 1, device=device), datasets.satimage)},
+            partial(predicting, method(128, 16, 1, device=device), datasets.satimage),
+            {"torchrs `KNNSVM`": partial(predicting, KNNSVM(128, 16, 1, device=device), datasets.satimage)},
             _no_less_accurate,
         )

@@ -12,7 +12,7 @@ import torch
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.harness import Case, Run
+from benchmarks.harness import Case, Run, predicting
 from torchrs.bayes import GaussianMixture, MaximumLikelihood
 
 COMPONENTS = 16
@@ -79,12 +79,9 @@ def cases(device: str) -> Iterator[Case]:
 
     scene, name = datasets.six_band(1_000_000)
 
-    def predicting(model: Any) -> Run:
-        return partial(model.fit(scene.X, scene.y).predict, scene.X_test)
-
     yield Case(
         f"`MaximumLikelihood.predict`, {name}, 1,000,000 pixels",
-        lambda: predicting(MaximumLikelihood(device=device)),
-        {"scikit-learn": lambda: predicting(QuadraticDiscriminantAnalysis())},
+        partial(predicting, MaximumLikelihood(device=device), lambda: scene),
+        {"scikit-learn": partial(predicting, QuadraticDiscriminantAnalysis(), lambda: scene)},
         least=0.99,
     )

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from functools import partial
-from typing import Any
 
 import datasets
 import numpy as np
@@ -18,16 +17,12 @@ from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer
 
-from benchmarks.harness import Case, Run
+from benchmarks.harness import Case, Run, predicting
 from torchrs.bayes import PNN, TAN, NaiveBayes
 from torchrs.fuzzy import FuzzyCMeans
 
 SIGMA = 0.4
 STEPS = 10
-
-
-def _predicting(model: Any, data: Data) -> Run:
-    return partial(model.fit(data.X, data.y).predict, data.X_test)
 
 
 def _tan(device: str) -> Run:
@@ -106,11 +101,11 @@ def cases(device: str) -> Iterator[Case]:
     scene, scene_name = datasets.six_band(1_000_000)
     million = f"{scene_name}, 1,000,000 pixels"
     binned = make_pipeline(KBinsDiscretizer(10, encode="ordinal"), CategoricalNB(alpha=0.1))
-    naive = partial(_predicting, NaiveBayes(device=device), scene)
-    peer = {"scikit-learn `CategoricalNB` on deciles": partial(_predicting, binned, scene)}
+    naive = partial(predicting, NaiveBayes(device=device), lambda: scene)
+    peer = {"scikit-learn `CategoricalNB` on deciles": partial(predicting, binned, lambda: scene)}
     yield Case(f"`NaiveBayes.predict`, {million}", naive, peer, least=0.98)
     # A different model, so it is timed but need not agree.
-    peer = {"scikit-learn `GaussianNB`": partial(_predicting, GaussianNB(), scene)}
+    peer = {"scikit-learn `GaussianNB`": partial(predicting, GaussianNB(), lambda: scene)}
     yield Case(f"`NaiveBayes.predict` against a Gaussian model, {million}", naive, peer, least=0)
 
     # The peers would take minutes on all the training pixels, and `KernelDensity` on all the scene.
@@ -123,7 +118,7 @@ def cases(device: str) -> Iterator[Case]:
         data = few._replace(X_test=few.X_test[:: len(few.X_test) // pixels].copy())
         yield Case(
             f"`PNN.predict`, {scene_name}, {pixels:,} pixels, 1,000 training pixels",
-            partial(_predicting, PNN(SIGMA, device=device), data),
+            partial(predicting, PNN(SIGMA, device=device), lambda data=data: data),
             {f"scikit-learn {name}": partial(make, data)},
         )
     yield from _c_means(scene, million, device)

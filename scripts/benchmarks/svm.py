@@ -10,7 +10,7 @@ import numpy as np
 from datasets import Data
 from sklearn.model_selection import GridSearchCV
 
-from benchmarks.harness import Case, Run, same_labels
+from benchmarks.harness import Case, Run, fitting, predicting, same_predictions
 from torchrs.svm import SVC, TunedSVC
 
 PEERS = {"scikit-learn": "sklearn.svm", "scikit-learn-intelex": "sklearnex.svm"}
@@ -26,16 +26,6 @@ def _peer(module: str, **parameters: Any) -> Any:
     return import_module(module).SVC(**parameters)
 
 
-def _predicting(make: Callable[[], Any], load: Callable[[], Data]) -> Run:
-    data = load()
-    return partial(make().fit(data.X, data.y).predict, data.X_test)
-
-
-def _fitting(make: Callable[[], Any], load: Callable[[], Data]) -> Run:
-    data = load()
-    return partial(make().fit, data.X, data.y)
-
-
 def _against_peers(
     name: str,
     job: Callable[..., Run],
@@ -44,8 +34,11 @@ def _against_peers(
     peers: dict[str, str],
     **parameters: Any,
 ) -> Case:
-    ours = partial(job, partial(SVC, device=device, **parameters), load)
-    return Case(name, ours, {key: partial(job, partial(_peer, peers[key], **parameters), load) for key in peers})
+    def theirs(module: str) -> Run:
+        return job(_peer(module, **parameters), load)
+
+    ours = partial(job, SVC(device=device, **parameters), load)
+    return Case(name, ours, {key: partial(theirs, module) for key, module in peers.items()})
 
 
 def _tuning(device: str, size: int) -> Case:
@@ -58,11 +51,11 @@ def _tuning(device: str, size: int) -> Case:
         return 1 - float(np.abs(ours.cv_scores_.ravel() - theirs.cv_results_["mean_test_score"]).max())
 
     def search(module: str) -> Run:
-        return _fitting(lambda: GridSearchCV(_peer(module), grid, cv=5, n_jobs=-1), load)
+        return fitting(GridSearchCV(_peer(module), grid, cv=5, n_jobs=-1), load)
 
     return Case(
         f"`TunedSVC`, satimage, {size} x {size} grid, 5 folds",
-        partial(_fitting, partial(TunedSVC, grid["C"], grid["gamma"], 5, device=device), load),
+        partial(fitting, TunedSVC(grid["C"], grid["gamma"], 5, device=device), load),
         {f"`GridSearchCV` on {name}": partial(search, module) for name, module in PEERS.items()},
         agreement,
         least=0.997,
@@ -76,7 +69,7 @@ def cases(device: str) -> Iterator[Case]:
         (f"{scene_name}, 100,000 pixels", lambda: scene, 10, 1 / 6),
         ("Indian Pines, 3,000 training pixels", pines, 100, 1 / 200),
     ):
-        case = _against_peers(f"`SVC.predict`, {name}", _predicting, load, device, PEERS, C=C, gamma=gamma)
+        case = _against_peers(f"`SVC.predict`, {name}", predicting, load, device, PEERS, C=C, gamma=gamma)
         case.least = 0.999
         yield case
 
@@ -85,7 +78,7 @@ def cases(device: str) -> Iterator[Case]:
         # Beyond this size scikit-learn takes minutes, and is far behind its accelerated build.
         peers = PEERS if samples <= 5000 else dict(list(PEERS.items())[1:])
         name = f"`SVC.fit`, {samples:,} x {features}, {classes} classes, C = {C}"
-        case = _against_peers(name, _fitting, load, device, peers, C=C, gamma=1 / features)
-        case.agreement = lambda *models, load=load: same_labels(*(model.predict(load().X_test) for model in models))
+        case = _against_peers(name, fitting, load, device, peers, C=C, gamma=1 / features)
+        case.agreement = partial(same_predictions, load)
         yield case
     yield _tuning(device, 5)

@@ -39,7 +39,7 @@ def _swarm(load: Callable[[], tuple[np.ndarray, np.ndarray]], device: str) -> tu
     labels = np.unique(train[rows, cols], return_inverse=True)[1]
     fields = image.astype(np.float32), np.ones(train.shape, bool), rows, cols, np.arange(len(rows))
     chip = Chip(*map(torch.tensor, fields)).to(target)
-    channels = project(chip.image, chip.valid, leading_components([chip], defaults.n_components, rotate=True))
+    channels = project(chip.image, chip.valid, leading_components([chip], defaults.n_components))
     bank = SymmetricBank(defaults.windows, len(channels), defaults.n_detectors)
     positions = torch.tensor(bank.start(defaults.particles, np.random.RandomState(0)), device=target).float()
     splits = resolve_splits(fitness.FOLDS, labels, rows // BLOCK * train.shape[1] + cols // BLOCK)

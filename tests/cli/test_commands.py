@@ -78,6 +78,7 @@ def test_info(job):
         (("--labels", "absent.gpkg"), "Cannot read absent.gpkg"),
         (("-o", "missing/map.tif"), "folder missing is missing"),
         (("-o", "map.png"), "should end in .tif"),
+        (("--co", "compress=foo"), "no compression foo"),
         (("--proba", "map.tif"), "two outputs"),
     ],
 )

@@ -143,7 +143,7 @@ def test_the_seed_decides_the_search():
 def test_components_have_unit_variance_and_leave_out_repeated_bands():
     image, labels, valid = scene()
     chip, _ = as_chip(image[[0, 1, 0, 1]] * np.float32([1, 1000, 2, 1000])[:, None, None], labels, valid)
-    channels = project(chip.image, chip.valid, leading_components([chip], 3, rotate=True))
+    channels = project(chip.image, chip.valid, leading_components([chip], 3))
     np.testing.assert_allclose(np.cov(channels[:, chip.rows, chip.cols]), np.eye(2), atol=1e-5)
 
 

@@ -141,6 +141,14 @@ def test_knn_matches_scikit_learn_on_uncentred_values(device, weights, search):
     np.testing.assert_array_equal(ours.kneighbors(queries)[1], theirs.kneighbors(queries)[1])
 
 
+def test_faiss_stays_exact_on_clusters_far_apart():
+    pytest.importorskip("faiss")
+    random = np.random.default_rng(0)
+    X, queries = (random.normal(0, 6, (n, 6)).round() + 20_000 * (np.arange(n) % 2)[:, None] for n in (600, 30_000))
+    models = (KNN(search=search, device="cpu").fit(X, np.arange(600) % 3) for search in ("faiss", "builtin"))
+    np.testing.assert_array_equal(*(model.kneighbors(queries)[1] for model in models))
+
+
 def test_asking_for_an_absent_faiss_names_the_remedy(monkeypatch):
     monkeypatch.setattr("torchrs.local.search.find_spec", lambda name: None)
     X, y, queries = blobs()

@@ -1,10 +1,12 @@
 import os
+import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
+from rasterio.transform import Affine
 from rasterio.warp import transform
 from scenes import CRS, box, in_a_process, read_raster, run, stripes, write_raster, write_vectors
 from scipy.io import savemat
@@ -129,8 +131,25 @@ def test_a_polygon_on_two_dates_is_held_out_on_both():
     write_vectors(
         "a.gpkg", [box(6 * r, 6 * c, 2, 2) for r in range(6) for c in range(10)], id=random.integers(1, 3, 60)
     )
+    write_raster("south.tif", read_raster("patches.tif")[:, 12:], transform=Affine(10, 0, 500_000, 0, -10, 3_999_880))
     model = torchrs.train(
-        "patches.tif", "a.gpkg", also=[("patches.tif", "./a.gpkg")], method="knn", params={"n_neighbors": 1}
+        "patches.tif", "a.gpkg", also=[("south.tif", "a.gpkg")], method="knn", params={"n_neighbors": 1}
     )
-    assert model.validation.samples == 480
+    assert model.validation.samples == 400
     assert model.validation.overall < 0.7
+
+
+def test_plain_pictures_must_match_in_size_but_can_be_mapped_in_part(job):
+    np.save("scene.npy", stripes()[0])
+    np.save("turned.npy", job.T)
+    write_raster("truth.tif", job.astype(np.int16), crs=None, transform=None)
+    assert "same size" in run("classify", "scene.npy", "--labels", "turned.npy", *QUICK, status=1).stderr
+    run("classify", "scene.npy", "--labels", "truth.tif", *QUICK, "--bounds", "20 10 70 50")
+    accuracy = torchrs.assess("map.tif", "truth.tif")
+    assert (accuracy.samples, accuracy.overall) == (2000, 1)
+
+
+def test_a_zipped_folder():
+    Path("folder").mkdir()
+    write_vectors("folder/a.shp", [box(0, 0, 2, 2), box(5, 5, 1, 1)], kind=["a", "NA"])
+    assert torchrs.sample("scene.tif", shutil.make_archive("a", "zip", ".", "folder")).counts() == {1: 4}

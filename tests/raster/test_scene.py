@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import rasterio
@@ -78,7 +80,7 @@ def test_a_vrt_of_mixed_types_with_a_nodata_each():
             f"<SimpleSource><SourceFilename>{write_raster(f'{number}.tif', values)}</SourceFilename></SimpleSource>"
         )
         bands += f'<VRTRasterBand dataType="{kind}" band="{number}">'
-        bands += f'<NoDataValue>{nodata}</NoDataValue>{source}</VRTRasterBand>'
+        bands += f"<NoDataValue>{nodata}</NoDataValue>{source}</VRTRasterBand>"
     with open("a.vrt", "w") as file:
         file.write(f'<VRTDataset rasterXSize="3" rasterYSize="1">{bands}</VRTDataset>')
     values, valid = whole("a.vrt")
@@ -104,12 +106,22 @@ def test_files_that_do_not_belong_together():
             open_scene(["a.tif", other])
 
 
-def test_a_truncated_file():
-    write_raster("a.tif", stripes()[0])
-    with open("a.tif", "r+b") as file:
-        file.truncate(20_000)
+@pytest.mark.parametrize(
+    ("driver", "name"), [("GTiff", "a.tif"), ("PNG", "a.png"), ("ENVI", "a.img"), ("JPEG", "a.jpg")]
+)
+def test_a_truncated_file(driver, name):
+    write_raster(name, stripes()[0][:3].astype(np.uint8), driver=driver)
+    os.truncate(name, os.path.getsize(name) * 2 // 3)
     with pytest.raises(TorchrsError, match="truncated"):
-        whole("a.tif")
+        whole(name)
+
+
+def test_infrared_flagged_as_alpha_stays_data_when_resampled():
+    image = np.random.default_rng(0).integers(0, 9, (4, 20, 20), np.uint8)
+    twenty = Affine(20, 0, TRANSFORM.c, 0, -20, TRANSFORM.f)
+    values, valid = whole([write_raster("a.tif", image, transform=twenty), write_raster("b.tif", np.ones((40, 40)))])
+    assert valid.all()
+    np.testing.assert_array_equal(values[:4, ::2, ::2], image)
 
 
 @pytest.mark.parametrize(

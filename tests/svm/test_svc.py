@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import blobs, check_classifier
+from support import blobs, check_classifier, saved_and_loaded
 
 from torchrs.core.errors import TorchrsError
 from torchrs.svm import SVC, TunedSVC
@@ -75,6 +75,37 @@ def test_balanced_weights_on_raw_sixteen_bit_values(device):
     y = np.minimum(y, 1)
     models = SVC(class_weight="balanced", device=device), sklearn.svm.SVC(class_weight="balanced")
     np.testing.assert_allclose(*(model.fit(X, y).decision_function(queries) for model in models), atol=5e-3)
+
+
+def test_a_polynomial_of_degree_one_off_centre(device):
+    X, y, queries = blobs()
+    models = (make(kernel="poly", degree=1, gamma=0.3, tol=1e-5) for make in (SVC, sklearn.svm.SVC))
+    np.testing.assert_allclose(*(m.fit(X + 30, y).decision_function(queries + 30) for m in models), atol=0.02)
+
+
+def test_one_stray_value_does_not_blur_the_others(device):
+    X, y, queries = blobs()
+    X[0] = -(2.0**31)
+    models = SVC(gamma=0.3, device=device), sklearn.svm.SVC(gamma=0.3)
+    np.testing.assert_array_equal(*(model.fit(X, y).predict(queries) for model in models))
+
+
+def test_a_fit_cut_into_short_launches_is_the_same(device, monkeypatch):
+    X, y, _ = blobs()
+    expected = SVC(C=10, device=device).fit(X, y)
+    monkeypatch.setattr("torchrs.svm.working_set._LAUNCH_STEPS", 7)
+    np.testing.assert_array_equal(SVC(C=10, device=device).fit(X, y).dual_coef_, expected.dual_coef_)
+
+
+def test_tuning_checks_its_splits_and_weighs_its_scores(device):
+    X, y, _ = blobs(spread=0.3)
+    for test in (np.array([10**6]), np.array([], int)):
+        with pytest.raises(TorchrsError, match="cv"):
+            TunedSVC(cv=[(np.arange(60), test)]).fit(X, y)
+    is_noise, late = np.arange(120) % 4 == 0, np.arange(120) >= 60
+    model = TunedSVC([10], [0.3], [(~late, late)], device=device)
+    assert model.fit(X, (y + is_noise) % 3, sample_weight=~is_noise).best_score_ > 0.9
+    assert saved_and_loaded(model).best_score_ == model.best_score_
 
 
 def test_one_vs_rest(device):

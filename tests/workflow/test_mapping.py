@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from rasterio.control import GroundControlPoint
 from scenes import CODES, CRS, NAMES, TRANSFORM, box, point, read_raster, stripes, write_raster, write_vectors
 from sklearn.metrics import cohen_kappa_score, confusion_matrix, f1_score, jaccard_score
@@ -101,10 +102,23 @@ def test_the_model_remembers_its_bands(job, caplog):
     assert not caplog.text
     with pytest.raises(TorchrsError, match="needs 3 bands"):
         torchrs.predict(model, files[:2], "few.tif")
-    with pytest.raises(TorchrsError, match="B1 is number 1 here, but was number 2"):
+    with pytest.raises(TorchrsError, match="Band 1 is B1 here, but was B3"):
         torchrs.predict(model, files[:3], "swapped.tif")
+    with pytest.raises(TorchrsError, match="Band 3 is B4 here, but was B2"):
+        torchrs.predict(model, [files[2], files[0], files[3]], "other.tif")
+    with pytest.raises(TorchrsError, match=r"training used \(3, 1, 2\)"):
+        torchrs.predict(model, torchrs.open_scene("scene.tif", [1, 3, 2]), "unnamed.tif")
+    torchrs.predict(model, torchrs.open_scene(files[:3], any_names=True), "forced.tif")
+    caplog.clear()
     torchrs.predict(model, write_raster("reflectance.tif", image / 10_000), "far.tif")
-    assert "outside the training data's range in 3 band(s)" in caplog.text
+    assert "100% of the pixels lie outside the training data's range" in caplog.text
+
+
+def test_a_shift_within_the_training_range_is_pointed_out(job, caplog):
+    image, _ = stripes()
+    image[0] = 2000
+    torchrs.predict(quick(), write_raster("hazy.tif", image), "map.tif")
+    assert "The mean of band 1 is 1.3 standard deviations" in caplog.text
 
 
 def test_a_declared_offset_is_honoured_if_training_had_one(job):
@@ -113,7 +127,9 @@ def test_a_declared_offset_is_honoured_if_training_had_one(job):
         with rasterio.open(write_raster(name, image + shift), "r+") as dataset:
             dataset.scales, dataset.offsets = [1e-4] * 4, [-shift * 1e-4] * 4
     torchrs.predict(quick("old.tif"), "new.tif", "a.tif")
-    torchrs.predict(quick(), "old.tif", "b.tif")
+    with pytest.raises(TorchrsError, match="--no-scale"):
+        torchrs.predict(quick(), "old.tif", "b.tif")
+    torchrs.predict(quick(), torchrs.open_scene("old.tif", scale=False), "b.tif")
     np.testing.assert_array_equal(read_raster("a.tif")[0], job)
     np.testing.assert_array_equal(read_raster("b.tif")[0], job)
 
@@ -126,6 +142,25 @@ def test_georeferencing_without_an_epsg_code_or_a_transform(job):
     with rasterio.open("a.tif") as first, rasterio.open("b.tif") as second:
         assert first.crs == rasterio.CRS.from_string(custom)
         assert [p.x for p in second.gcps[0]] == [10, 19, 10]
+    torchrs.predict(model, torchrs.open_scene("raw.tif", bounds=(2, 3, 20, 30)), "c.tif")
+    with rasterio.open("c.tif") as part:
+        assert [(p.row, p.col) for p in part.gcps[0]] == [(-3, -2), (-3, 7), (6, -2)]
+
+
+def test_a_legend_names_the_reference_and_never_renames_the_map(job):
+    torchrs.predict(quick(field="label"), "scene.tif", "map.tif")
+    legend = dict(zip(CODES, NAMES, strict=True))
+    for reference, field in (("labels.gpkg", "label"), (write_raster("truth.tif", job.astype(np.int16)), None)):
+        assert torchrs.assess("map.tif", reference, field, legend=legend).overall == 1
+    with pytest.raises(TorchrsError, match="water is 20 in one and 3 in the other"):
+        quick(legend={3: "water"})
+
+
+def test_the_source_of_a_nested_vrt_is_an_input(job):
+    rasterio.shutil.copy("scene.tif", "inner.vrt", driver="VRT")
+    Path("outer.vrt").write_text(Path("inner.vrt").read_text().replace("scene.tif", "inner.vrt"))
+    with pytest.raises(TorchrsError, match="also an input"):
+        torchrs.predict(quick(), "outer.vrt", "scene.tif", overwrite=True)
 
 
 def test_overwriting_is_asked_for_and_takes_stale_sidecars_along(job):

@@ -119,13 +119,18 @@ class MaximumLikelihood(GaussianClassifier):
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         samples, spans = by_class(features, labels)
         self._store(class_gaussians(samples, spans, self.shrinkage), samples)
+        # Repeated bands add no degrees of freedom. Too few samples cannot show which those are.
+        varying = features[:, self.varying_].double()
+        is_measurable = len(varying) > 2 * varying.shape[1] > 2
+        rank = torch.linalg.matrix_rank(varying.T.corrcoef(), rtol=1e-10) if is_measurable else varying.shape[1]
+        self.degrees_of_freedom_ = max(1, int(rank))
         self._greatest_distance()
 
     def _greatest_distance(self) -> float:
         """The squared Mahalanobis distance beyond which a sample is rejected."""
         if self.reject is not None:
             check_number("reject", self.reject, 0, 1)
-        return float(chdtri(max(1, self.varying_.sum()), self.reject or 0))
+        return float(chdtri(self.degrees_of_freedom_, self.reject or 0))
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         densities, limit = self._log_likelihoods(features), self._greatest_distance()

@@ -17,6 +17,7 @@ from torchrs.core.progress import show_progress
 from torchrs.workflow.registry import FEATURES, FOREST, METHODS, SMOOTHERS
 
 Decorator = Callable[[Any], Any]
+_SCENE_OPTIONS = ("bands", "bounds", "mask", "mask_band", "invert_mask", "scale", "any_names")
 
 
 def combine(*decorators: Decorator) -> Decorator:
@@ -68,7 +69,7 @@ def _open_images(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def opened(images: tuple[str, ...], memory: str | None, **settings: Any) -> Any:
-        choices = {name: settings.pop(name) for name in ("bands", "bounds", "mask", "mask_band", "invert_mask")}
+        choices = {name: settings.pop(name) for name in _SCENE_OPTIONS}
         with torchrs.memory_limit(memory):
             return command(scene=torchrs.open_scene(images, **choices), **settings)
 
@@ -86,6 +87,8 @@ scene = combine(
     click.option("--mask", metavar="PATH", help="Use only pixels in these polygons, or where this raster is not 0."),
     click.option("--mask-band", type=int, metavar="N", help="The band of a mask that has several."),
     click.option("--invert-mask", is_flag=True, help="Drop the pixels that the mask marks instead, as for clouds."),
+    click.option("--scale/--no-scale", default=None, help="Apply the files' scale and offset, or ignore them."),
+    click.option("--any-names", is_flag=True, help="Take the bands as given, though the model names them otherwise."),
     click.option("--memory", metavar="SIZE", help="Host memory to plan for.  [default: 2GB]"),
     _open_images,
 )  # fmt: skip

@@ -47,8 +47,11 @@ def like(result: Array, given: Any) -> Array:
 
 
 def find_centre(features: Tensor) -> Tensor:
-    """The mean of (samples, features), rounded to float32 so that subtracting it is the same in any precision."""
-    return features.mean(0, dtype=torch.float64).float()
+    """A middle of (samples, features) that a stray value cannot move: the median of up to 128 of them.
+
+    It is rounded to float32, so that subtracting it is the same in any precision.
+    """
+    return features[:: -(-len(features) // 128)].median(0).values.float()
 
 
 def centred(features: Tensor, centre: Array, dtype: torch.dtype) -> Tensor:

@@ -1,5 +1,7 @@
 """Choosing and naming the device."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from torchrs.core.errors import TorchrsError
@@ -26,6 +28,11 @@ def resolve_device(device: Device = "auto", data: object = None) -> torch.device
         cause = f"PyTorch sees {present} GPU(s)" if torch.version.cuda else "this build of PyTorch has no CUDA"
         raise TorchrsError(f"Device {device} is not available: {cause}. Use device cpu or auto.")
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def on_device(tensor: torch.Tensor) -> AbstractContextManager[object]:
+    """Triton and FAISS work on the current GPU, which need not be the tensor's."""
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
 
 def split_devices(device: Device) -> list[str]:

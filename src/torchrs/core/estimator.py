@@ -17,7 +17,7 @@ from torch import Tensor
 from torchrs.core.arrays import Array, like, to_features, to_numpy, to_tensor
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
-from torchrs.core.limits import MAX_CLASSES, MAX_FEATURES
+from torchrs.core.limits import MAX_CLASSES, MAX_FEATURES, MIN_VALUE
 from torchrs.core.memory import chunks
 
 T = TypeVar("T")
@@ -37,7 +37,10 @@ class Estimator(BaseEstimator):
         X = self._checked(X, reset=True)
         if X.shape[1] > MAX_FEATURES:
             raise TorchrsError(f"X has {X.shape[1]:,} features, and the limit is {MAX_FEATURES:,}.")
-        return to_features(X, resolve_device(self.device, X))
+        features = to_features(X, resolve_device(self.device, X))
+        if 0 < max(abs(float(bound)) for bound in features.aminmax()) < MIN_VALUE:
+            raise TorchrsError(f"All of X is smaller than {MIN_VALUE:g}, which is too small to square. Rescale it.")
+        return features
 
     def _checked(self, X: Any, reset: bool) -> Array:
         if not isinstance(X, Tensor):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 from sklearn.model_selection import check_cv
 
+from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError, check_number
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -58,7 +59,15 @@ def resolve_splits(cv: Any, labels: np.ndarray, groups: Any = None) -> list[Spli
         check_number("cv", cv, 2, whole=True)
         if groups is not None or np.unique(labels, return_counts=True)[1].min() < cv:
             return grouped_splits(labels, groups, cv) or grouped_splits(labels, None, cv)
-    return list(check_cv(cv, labels, classifier=True).split(labels, labels, groups))
+    rows = np.arange(len(labels))
+    try:
+        pairs = check_cv(cv, labels, classifier=True).split(labels, labels, groups)
+        splits = [(rows[np.asarray(to_numpy(train))], rows[np.asarray(to_numpy(test))]) for train, test in pairs]
+    except IndexError as error:
+        raise TorchrsError(f"cv gives an empty split, or rows that the samples do not have: {error}") from error
+    if not splits or not all(len(part) for split in splits for part in split):
+        raise TorchrsError("cv must give at least one split, with samples on both sides.")
+    return splits
 
 
 def best_on_grid(scores: np.ndarray) -> tuple[int, ...]:

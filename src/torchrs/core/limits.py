@@ -5,3 +5,5 @@ MAX_FEATURES = 4096
 MAX_NEIGHBORS = 1024
 # Squared distances between larger values would overflow float32.
 MAX_VALUE = 1e15
+# And those between smaller values would vanish.
+MIN_VALUE = 1e-12

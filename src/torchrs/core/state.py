@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Estimator
 
@@ -17,6 +18,10 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         value._complete()
         # Whoever loads the estimator chooses its device.
         parameters = {name: item for name, item in value.get_params(deep=False).items() if name != "device"}
+        # A splitter or a generator matters only to fitting.
+        parameters |= {
+            n: None for n in parameters.keys() & {"cv", "random_state"} if not isinstance(parameters[n], int)
+        }
         fitted = {name: item for name, item in sorted(vars(value).items()) if name.endswith("_")}
         return {
             "estimator": type(value).__name__,
@@ -24,7 +29,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             "fitted": {name: encode(item, arrays) for name, item in fitted.items()},
         }
     if isinstance(value, np.ndarray | torch.Tensor):
-        value = np.asarray(value)
+        value = to_numpy(value)
         if value.dtype.kind in "OU":
             return {"text": value.tolist()}
         name = str(len(arrays))

@@ -82,21 +82,15 @@ def _nonzero(deviations: Tensor) -> Tensor:
     return deviations.where(deviations > 0, 1)
 
 
-def leading_components(chips: Sequence[Chip], most: int, rotate: bool = False) -> np.ndarray:
+def leading_components(chips: Sequence[Chip], most: int) -> np.ndarray:
     """The (components, features + 1) matrix for `project` that gives up to `most` channels of unit variance.
 
-    They are the standardised bands if there are no more than `most` and `rotate` is off, and otherwise the
-    leading principal components. Only training pixels count, so it does not matter how the chips were cut.
+    They are the leading principal components. Only training pixels count, so it does not matter how the chips
+    were cut.
     """
-    samples = spectra(chips)
-    if samples.shape[1] <= most and not rotate:
-        deviation, mean = torch.std_mean(samples.double(), 0, correction=0)
-        weights = (1 / _nonzero(deviation)).diag()
-    else:
-        mean, axes, variances = principal_axes(samples)
-        # Scaling up a component that is only rounding error would make it look like a signal.
-        real = max(1, int((variances > 1e-9 * variances[0]).sum()))
-        weights = (axes / _nonzero(variances.sqrt())[:, None])[: min(most, real)]
+    mean, axes, variances = principal_axes(spectra(chips))
+    # Scaling up a component that is only rounding error would make it look like a signal.
+    weights = (axes / _nonzero(variances.where(variances > 1e-9 * variances[0], 0).sqrt())[:, None])[:most]
     return to_numpy(torch.cat([weights, -(weights @ mean)[:, None]], 1))
 
 

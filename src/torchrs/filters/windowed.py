@@ -33,7 +33,7 @@ class WindowedStep(FeatureStep):
     def _fit(self, chips: list[Chip], y: np.ndarray | None, groups: np.ndarray | None) -> None:
         _ = self.halo
         check_number("n_components", self.n_components, 1, whole=True)
-        self.projection_ = leading_components(chips, self.n_components, rotate=True)
+        self.projection_ = leading_components(chips, self.n_components)
 
     def _channel_names(self) -> list[str]:
         return [f"pc{number + 1}" for number in range(len(self.projection_))]

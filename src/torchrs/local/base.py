@@ -10,6 +10,7 @@ from torchrs.core.errors import check_choice, check_number, check_shape
 from torchrs.core.estimator import Classifier, Prediction
 from torchrs.core.limits import MAX_NEIGHBORS
 from torchrs.local.search import SEARCHES, make_index
+from torchrs.ops.nearest import smallest
 
 
 class Neighbourhoods(NamedTuple):
@@ -24,9 +25,7 @@ class Neighbourhoods(NamedTuple):
 
     def nearest(self, k: int) -> Self:
         """The k nearest, nearest first, and the earlier row first among equals."""
-        keys = torch.add(self.rows.long(), self.distances.view(torch.int32), alpha=1 << 32)
-        order = keys.topk(min(k, keys.shape[1]), largest=False).indices
-        return self._replace(distances=self.distances.gather(1, order), rows=self.rows.gather(1, order))
+        return type(self)(self.features, *smallest(self.distances, self.rows, min(k, self.rows.shape[1])))
 
 
 class NeighbourClassifier(Classifier):

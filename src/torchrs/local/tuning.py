@@ -33,16 +33,17 @@ def tune(
     groups: Any = None,
     *,
     cv: Any = 10,
+    grid: dict[str, Any] | None = None,
     fixed: Collection[str] = (),
 ) -> dict[str, Any]:
     """The parameters that cross-validate best, for `estimator.set_params`. Those named in `fixed` are left alone.
 
     Neighbours are searched once, for the largest k. Unless gamma is fixed it becomes "adaptive", and its factor
     is searched. Samples of one of the `groups` are always in the same fold; without groups, samples are dealt
-    into the folds in turn.
+    into the folds in turn. `grid` replaces the values tried for n_neighbors, C and gamma_factor.
     """
     is_local, chosen = isinstance(estimator, KNNSVM), {}
-    grid: dict[str, Any] = {k: v for k, v in (_LOCAL_GRID if is_local else _KNN_GRID).items() if k not in fixed}
+    grid = {k: v for k, v in (grid or (_LOCAL_GRID if is_local else _KNN_GRID)).items() if k not in fixed}
     if "gamma" in fixed:
         grid.pop("gamma_factor", None)
     elif is_local:

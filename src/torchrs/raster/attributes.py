@@ -12,6 +12,8 @@ from torchrs.raster.legend import Legend, parse_code
 from torchrs.raster.tables import clean_text
 
 log = logging.getLogger("torchrs")
+# How R, spreadsheets, databases and NumPy write a missing value.
+_NULLS = ("NA", "N/A", "#N/A", "NULL", "nan", "NaN")
 Table = dict[str, np.ndarray]
 
 
@@ -29,7 +31,8 @@ def choose_field(table: Table, field: str | None, path: PathLike) -> str:
 def _texts(column: np.ndarray) -> list[str]:
     """Each value as text, and "" where it is null. One null turns a column of integers into floats."""
     values: list[Any] = column.astype(int).tolist() if column.dtype == bool else column.tolist()
-    return ["" if value is None or value != value else clean_text(str(value)) for value in values]
+    texts = ("" if value is None else clean_text(str(value)) for value in values)
+    return ["" if text in _NULLS else text for text in texts]
 
 
 def read_classes(table: Table, field: str, known: Legend) -> tuple[np.ndarray, np.ndarray, Legend]:

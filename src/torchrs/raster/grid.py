@@ -1,5 +1,6 @@
 """A pixel grid on the ground, and its tiles."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -107,7 +108,14 @@ class Grid:
         """The grid of a tile."""
         a, b, _, d, e, _ = self.transform[:6]
         x, y = self.to_ground(np.array([[tile.col, tile.row]]))[0]
-        return type(self)(tile.rows, tile.cols, Affine(a, b, x, d, e, y), self.crs, parent=(self, tile))
+        moved = copy.deepcopy(self.unrectified)
+        for point in moved.get("gcps", ()):
+            point.row, point.col = point.row - tile.row, point.col - tile.col
+        if "rpcs" in moved:
+            moved["rpcs"].line_off -= tile.row
+            moved["rpcs"].samp_off -= tile.col
+        transform = self.transform if moved and not self.georeferenced else Affine(a, b, x, d, e, y)
+        return type(self)(tile.rows, tile.cols, transform, self.crs, moved, (self, tile))
 
     @property
     def whole(self) -> "Grid":
@@ -137,7 +145,11 @@ class Grid:
         own = Grid.of(dataset)
         if self.coincides(own):
             return dataset
-        if not (self.georeferenced and own.georeferenced):
+        # A map of part of a plain picture is placed in that picture's pixels.
+        is_cut_out = (
+            self.georeferenced and self.crs is None and self.transform[:2] + self.transform[3:5] == (1, 0, 0, 1)
+        )
+        if not (self.georeferenced and (own.georeferenced or is_cut_out)):
             raise TorchrsError(
                 f"{dataset.name} is {own.cols} x {own.rows} pixels and the scene is {self.cols} x {self.rows}."
                 " Without georeferencing on both they must be the same size."
@@ -147,6 +159,7 @@ class Grid:
         # Where one CRS is unknown it is taken to be the other, and where both are, any will do.
         crs = self.crs or own.crs or _EQUAL_AREA
         shape = {"transform": self.transform, "width": self.cols, "height": self.rows}
+        options["src_transform"] = own.transform if own.georeferenced else Affine.translation(1e-9, 0)
         return WarpedVRT(dataset, src_crs=own.crs or crs, crs=crs, tolerance=0.001, **shape, **options)
 
     def pixel_areas(self, tile: Tile) -> np.ndarray | None:

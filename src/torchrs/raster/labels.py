@@ -76,10 +76,13 @@ class RasterLabels(Labels):
             self.legend = reader.legend
 
     def __iter__(self) -> Iterator[Labelled]:
+        told: object = False
         with MapReader(self._path, self._grid) as reader:
             for tile in self._grid.tiles(TILE_SIZE):
                 codes, has_code = reader.read(tile)
                 rows, cols = np.nonzero(has_code)
+                if not told and (told := (codes[rows, cols] == 0).any()):
+                    log.warning(f"0 counts as a class in {self._path}, because its nodata is another value.")
                 if len(rows):
                     yield Labelled(rows + tile.row, cols + tile.col, codes[rows, cols], np.full(len(rows), -1))
 

@@ -57,6 +57,18 @@ class Legend:
         """A class as it is shown to users, such as "5 forest"."""
         return f"{code} {self.names_by_code.get(code, '')}".rstrip()
 
+    def contradiction(self, other: "Legend") -> str:
+        """How the two give one name to different codes, or "" if they do not."""
+        codes = {name.casefold(): code for code, name in other.names_by_code.items()}
+        for code, name in self.names_by_code.items():
+            if name.casefold() in codes and other.names_by_code.get(code, "").casefold() != name.casefold():
+                return f"{name} is {code} in one and {codes[name.casefold()]} in the other"
+        return ""
+
+    def named_by(self, other: "Legend") -> "Legend":
+        """A map's legend with the names of `other`, unless it has its own."""
+        return self if self.names_by_code else self.updated(other)
+
     def updated(self, other: "Legend") -> "Legend":
         """With the classes of `other` added, and its names and colours where it has them."""
         names = dict.fromkeys(self.codes + other.codes, "") | self.names_by_code | other.names_by_code

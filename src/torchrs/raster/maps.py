@@ -29,6 +29,9 @@ class MapReader(ExitStack):
             if dataset.count != 1:
                 raise TorchrsError(f"{self._path} has {dataset.count} bands, but a raster of class codes has one.")
             self.legend, self.grid = stored_legend(dataset), self._target or Grid.of(dataset)
+            if not self.legend.codes and dataset.overviews(1):
+                # Other programs often build overviews by averaging, which invents codes.
+                dataset = opening.enter_context(open_raster(self._path, OVERVIEW_LEVEL="NONE"))
             self._nodata = dataset.nodata or 0
             self._view = opening.enter_context(self.grid.align(dataset, src_nodata=self._nodata, nodata=self._nodata))
             self.push(opening.pop_all())

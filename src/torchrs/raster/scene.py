@@ -17,7 +17,7 @@ from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_FEATURES, MAX_VALUE
 from torchrs.core.memory import host_budget
 from torchrs.raster.bands import Band, file_labels, list_bands
-from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster, own_files
+from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster, own_files, without_alpha
 from torchrs.raster.grid import Bounds, Grid, Tile
 from torchrs.raster.mask import Mask
 
@@ -37,7 +37,8 @@ class Scene:
     files: tuple[str, ...]  # everything on disk that the scene is read from
     mask: Mask | None = None
     selected: bool = False  # whether the user chose the bands
-    scaled: bool = True  # whether the files' scale and offset are applied
+    scaled: bool | None = None  # whether the files' scale and offset are applied; if the user has not said, they are
+    any_names: bool = False  # whether a model takes the bands whatever they are called
 
     @property
     def bands(self) -> list[Band]:
@@ -46,6 +47,10 @@ class Scene:
     @property
     def band_names(self) -> list[str]:
         return [band.name or f"band {number}" for band, number in zip(self.bands, self.chosen, strict=True)]
+
+    @property
+    def declares_scale(self) -> bool:
+        return any((band.scale, band.offset) != (1, 0) for band in self.bands)
 
     def select(self, bands: Sequence[int]) -> "Scene":
         """The same files with other bands in use, counting from 1 through the files in order."""
@@ -118,7 +123,7 @@ class Scene:
                 valid &= views[path].valid(raw, bands, place)
             with np.errstate(over="ignore", invalid="ignore"):
                 for band, plane in zip(bands, raw, strict=True):
-                    is_plain = not self.scaled or (band.scale, band.offset) == (1, 0)
+                    is_plain = self.scaled is False or (band.scale, band.offset) == (1, 0)
                     next(planes)[:] = plane if is_plain else plane * band.scale + band.offset
         return values, valid
 
@@ -133,6 +138,8 @@ class _View:
         self._alphas = [band.number for band in own if band.is_alpha and band not in scene.bands]
         self._has_mask = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         if not scene.grid.whole.coincides(Grid.of(self.dataset)):
+            if not self._alphas and ColorInterp.alpha in self.dataset.colorinterp:
+                self.dataset = without_alpha(self.dataset, stack)
             # An added alpha band marks where the file has nothing. A file can have only one.
             add_alpha = ColorInterp.alpha not in self.dataset.colorinterp
             self.dataset = stack.enter_context(scene.grid.align(self.dataset, add_alpha=add_alpha))
@@ -168,6 +175,8 @@ def open_scene(
     mask: PathLike | None = None,
     mask_band: int | None = None,
     invert_mask: bool = False,
+    scale: bool | None = None,
+    any_names: bool = False,
 ) -> Scene:
     """Stack the bands of one or more raster files, or of a .mat or .npy cube.
 
@@ -178,8 +187,11 @@ def open_scene(
         bounds: left, bottom, right and top of the part to use, in the scene's CRS.
         mask: polygons to stay inside, or a raster that is neither 0 nor nodata at the pixels to keep.
         invert_mask: drop those pixels instead, as for a cloud mask.
+        scale: whether to apply the scale and offset in the files. By default, as the model's training scene had it.
+        any_names: let a model take the bands in the order given, though their names differ from its own.
     """
     scene = source if isinstance(source, Scene) else _stack(source)
+    scene = replace(scene, scaled=scene.scaled if scale is None else scale, any_names=scene.any_names or any_names)
     if bands is not None and len(bands):
         scene = scene.select(bands)
     if bounds is not None:
@@ -210,7 +222,8 @@ def _stack(source: PathLike | Sequence[PathLike]) -> Scene:
                 log.info(f"{dataset.name} is resampled to the scene's grid; pixels that it lacks are nodata.")
         files = tuple(
             dict.fromkeys(
-                [own_files(path)[0] for path in paths] + [file for dataset in datasets for file in dataset.files]
+                [file for path in paths for file in own_files(path)]
+                + [file for dataset in datasets for file in dataset.files]
             )
         )
     scene = Scene(grid, tuple(band for file in listed for band in file), (), files)

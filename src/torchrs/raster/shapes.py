@@ -3,6 +3,7 @@
 import logging
 import re
 import warnings
+import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -38,18 +39,30 @@ def read_features(path: PathLike, layer: str | None, grid: Grid) -> Features:
     if Path(path).suffix.lower() in (".csv", ".tsv", ".txt"):
         return _read_points(path, grid)
     try:
-        layers = [name for name, geometry in pyogrio.list_layers(path) if geometry is not None]
+        source = _inside_archive(path)
+        layers = [name for name, geometry in pyogrio.list_layers(source) if geometry is not None]
         if not layers:
             raise TorchrsError(f"{path} has no geometry. Give polygons, points or a raster.")
         if layer not in layers and (layer is not None or len(layers) > 1):
-            raise TorchrsError(f"Choose a layer of {path} with --layer, one of: {', '.join(layers)}.")
-        meta, _, geometries, columns = pyogrio.raw.read(path, layer or layers[0], force_2d=True)
+            raise TorchrsError(
+                f"Choose a layer of {path} with --layer, one of: {', '.join(layers)}. A mask must have only one."
+            )
+        meta, _, geometries, columns = pyogrio.raw.read(source, layer or layers[0], force_2d=True)
     except (DataSourceError, DataLayerError, UnicodeError) as error:
         raise TorchrsError(f"Cannot read {path}: {error}") from error
     crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
     is_located = crs is not None and (crs.is_geographic or crs.is_projected)
     attributes = dict(zip(meta["fields"], columns, strict=True))
     return Features(path, shapely.from_wkb(geometries, on_invalid="fix"), attributes, crs if is_located else None)
+
+
+def _inside_archive(path: PathLike) -> PathLike:
+    """GDAL looks only at the top of a zip file, but zipping a folder puts the Shapefile one level down."""
+    if not (str(path).lower().endswith(".zip") and zipfile.is_zipfile(path)):
+        return path
+    with zipfile.ZipFile(path) as archive:
+        found = [n for n in archive.namelist() if n.lower().endswith(".shp") and not n.startswith("__MACOSX")]
+    return f"/vsizip/{path}/{found[0]}" if len(found) == 1 else path
 
 
 def _read_points(path: PathLike, grid: Grid) -> Features:

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import rasterio.shutil
+from rasterio.enums import Compression
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
@@ -65,6 +66,8 @@ def raster_writer(
     profile |= {"driver": "GTiff", "height": grid.rows, "width": grid.cols, "count": len(names), "dtype": dtype}
     profile |= {"transform": grid.transform, "crs": grid.crs} if grid.georeferenced else {}
     profile |= {"nodata": nodata, **grid.unrectified}
+    if str(profile["compress"]).upper() not in [method.value for method in Compression]:
+        raise TorchrsError(f"GDAL has no compression {profile['compress']}. Try deflate, lzw, zstd or none.")
     checksums: dict[Tile, int] = {}
 
     with replacing(path, overwrite, _SIDECARS) as partial:

@@ -60,7 +60,17 @@ def write_report(
         command: the words of the command to show as reproducing this.
     """
     scene, model_file = open_scene(scene), None if isinstance(model, Model) else model
-    check_outputs([output], overwrite, [map, confidence, model_file, *input_files(scene, reference)])
+    check_outputs(
+        [output],
+        overwrite,
+        [
+            map,
+            confidence,
+            model_file,
+            legend if isinstance(legend, str | Path) else None,
+            *input_files(scene, reference),
+        ],
+    )
     trained = model if isinstance(model, Model) or model is None else load(model)
     accuracy, source = (
         trained.validation if trained else None,
@@ -102,7 +112,7 @@ def _map_content(
         areas = {row["code"]: row["area"] for row in result.classes} if result else mapped_areas(reader)
         if not sum(areas.values()):
             raise TorchrsError(f"{map} has no classified pixel.")
-        legend, grid = reader.legend.updated(read_legend(given)).only(areas), reader.grid
+        legend, grid = reader.legend.named_by(read_legend(given)).only(areas), reader.grid
         scene = pictures.on_grid_of(scene, reader)
         layers = {
             "image": pictures.image_picture(scene, rgb),

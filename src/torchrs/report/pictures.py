@@ -49,7 +49,7 @@ def map_preview(reader: MapReader, side: int = SIDE) -> tuple[np.ndarray, np.nda
 def map_picture(codes: np.ndarray, has_code: np.ndarray, legend: Legend) -> np.ndarray:
     """(rows, cols, 4) uint8 in the legend's colours."""
     palette = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in legend.colours] + [[0] * 4], np.uint8)
-    return palette[np.where(has_code, np.searchsorted(legend.codes, codes), -1)]
+    return palette[np.where(has_code & np.isin(codes, legend.codes), np.searchsorted(legend.codes, codes), -1)]
 
 
 def on_grid_of(scene: Scene, reader: MapReader) -> Scene:

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torchrs.ops import Kernel
 from torchrs.ops.kernel_sum import kernel_sum
-from torchrs.ops.smo import max_variables, smo
+from torchrs.ops.smo import max_variables
 from torchrs.svm.kernels import Samples, choose_precision
 from torchrs.svm.rows import Duals, row_sources
-from torchrs.svm.working_set import gap_ends, solve_by_working_sets
+from torchrs.svm.working_set import gap_ends, solve_by_working_sets, solve_whole
 
 MAX_STEPS = 100_000_000
 
@@ -63,15 +63,15 @@ def solve(
         source = (samples.exact, samples.kernel) if _blurred(samples, duals, tol).any() else (table, kernel)
         _recompute(duals, sign, *source)
 
-    tolerance, most = torch.full_like(gamma, tol), max_variables(table.device)
+    most = max_variables(table.device)
     if index.shape[1] <= most:
-        steps = smo(table, *duals, tolerance, kernel, max_steps)
+        steps = solve_whole(table, kernel, duals, tol, max_steps)
     else:
         steps = torch.zeros_like(gamma, dtype=torch.int64)
         is_large = bounds[:, most:].any(1)
         small = (~is_large).nonzero()[:, 0]
         part = duals.select(small, most)
-        steps[small] = smo(table, *part, tolerance[small], kernel, max_steps)
+        steps[small] = solve_whole(table, kernel, part, tol, max_steps)
         duals.update(small, part)
 
         def solve_large(chosen: Tensor) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchrs.core.memory import table_budget
+from torchrs.svm.dual import Problems
 
 SCHEMES = ("ovo", "ovr", "dag")
 # Working memory of the solver for one variable of one problem.
@@ -65,6 +66,11 @@ class Machines:
             second = self._starts[self.second[machines, None]] + beyond
             index = self.order[torch.where(beyond < 0, self._starts[first] + position, second) * real]
         return index, (self.labels[index] == first).double() * 2 - 1, real
+
+    def problems(self, machines: Tensor, bounds: Tensor, gamma: float) -> Problems:
+        """The duals of some machines, given each sample's bound."""
+        index, sign, real = self.members(machines)
+        return Problems(index, sign, bounds[index] * real, bounds.new_full(machines.shape, gamma))
 
 
 def tally(for_first: Tensor, for_second: Tensor, classes: int) -> Tensor:

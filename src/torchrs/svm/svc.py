@@ -1,5 +1,6 @@
 """The support vector classifier."""
 
+import threading
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,12 +19,13 @@ from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import expand_centres, expand_queries
 from torchrs.svm import multiclass
 from torchrs.svm.calibration import couple, fit_sigmoids, normalise
-from torchrs.svm.dual import MAX_STEPS, Problems, precision, solve, warn_unconverged
-from torchrs.svm.kernels import Samples, make_kernel, may_expand, resolve_gamma
+from torchrs.svm.dual import MAX_STEPS, precision, solve, warn_unconverged
+from torchrs.svm.kernels import LINEAR, Samples, make_kernel, may_expand, resolve_gamma
 from torchrs.svm.multiclass import Machines
-from torchrs.svm.validation import held_out_decisions
+from torchrs.svm.validation import own_decisions
 
 _CALIBRATION_FOLDS = 5
+_CALIBRATING = threading.Lock()
 
 
 class Training(NamedTuple):
@@ -69,9 +71,9 @@ class SupportVectorClassifier(Classifier):
             weights = weights * to_weights(self.class_weight_[to_numpy(labels)], features, "class_weight")
         if labels.bincount(weights).count_nonzero() < 2:
             raise TorchrsError("Only one class has samples of positive weight; an SVM needs two.")
-        return self._training(features, labels, weights, fits)
+        return self._training(fits, features, labels, weights)
 
-    def _training(self, features: Tensor, labels: Tensor, weights: Tensor, fits: int) -> Training:
+    def _training(self, fits: int, features: Tensor, labels: Tensor, weights: Tensor) -> Training:
         machines = Machines(labels, len(self.classes_), self.multiclass)
         return Training(Samples(features, self._kernel, fits * float(machines.sizes.square().sum())), machines, weights)
 
@@ -83,8 +85,7 @@ class SupportVectorClassifier(Classifier):
         converged, dtype, done = torch.empty_like(steps, dtype=torch.bool), torch.float32, 0
         with job("Training", len(machines)) as report:
             for _, batch in machines.batches():
-                index, sign, real = machines.members(batch)
-                problems = Problems(index, sign, weights[index] * real * C, weights.new_full(batch.shape, self.gamma_))
+                problems = index, sign, _, _ = machines.problems(batch, weights * C, self.gamma_)
                 solution = solve(samples, problems, self.tol, self._max_steps)
                 beta = sign * solution.alpha
                 intercepts[batch] = samples.uncentred_bias(solution.bias, index, beta, problems.gamma)
@@ -121,29 +122,23 @@ class SupportVectorClassifier(Classifier):
         """(machines, 2) slopes and offsets, fitted to cross-validated decision values."""
         if hasattr(self, "sigmoids_"):
             return self.sigmoids_
-        if "sigmoids" not in self._calibration:
-            features, labels, weights = (to_tensor(a, resolve_device(self.device)) for a in self._calibration["data"])
-            self._calibration["sigmoids"] = self._calibrate(
-                self._training(features, labels, weights, _CALIBRATION_FOLDS)
-            )
-            del self._calibration["data"]
+        with _CALIBRATING:
+            if "sigmoids" not in self._calibration:
+                data = (to_tensor(array, resolve_device(self.device)) for array in self._calibration["data"])
+                self._calibration["sigmoids"] = self._calibrate(self._training(_CALIBRATION_FOLDS, *data))
+                del self._calibration["data"]
         return self._calibration["sigmoids"]
 
     def _calibrate(self, training: Training) -> Any:
-        _, machines, weights = training
-        splits = grouped_splits(to_numpy(machines.labels), None, _CALIBRATION_FOLDS)
-        # The only sample of a class cannot be held out, and is taken to lie on its margin.
-        decisions = ((machines.first[:, None] == machines.labels) * 2 - 1).float()
-        if splits:
-            trials = held_out_decisions(*training, splits, [self.C_], [self.gamma_], self.tol, self._max_steps)
-            for _, split, values in trials:
-                decisions[:, splits[split][1]] = values[0]
+        samples, machines, weights = training
+        fold = torch.full_like(machines.labels, -1)
+        for number, (_, test) in enumerate(grouped_splits(to_numpy(machines.labels), None, _CALIBRATION_FOLDS)):
+            fold[test] = number
         sigmoids = weights.new_empty(len(machines), 2)
         for _, batch in machines.batches():
-            index, sign, real = machines.members(batch)
-            sigmoids[batch] = fit_sigmoids(
-                decisions[batch[:, None], index], sign, weights[index] / weights.mean() * real
-            )
+            problems = machines.problems(batch, weights * self.C_, self.gamma_)
+            decisions = own_decisions(samples, problems, fold, self.tol, self._max_steps)
+            sigmoids[batch] = fit_sigmoids(decisions, problems.sign, problems.bounds / (self.C_ * weights.mean()))
         return to_numpy(sigmoids)
 
     def _complete(self) -> None:
@@ -179,20 +174,25 @@ class SupportVectorClassifier(Classifier):
         """(machines, features) weights of a linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available with the linear kernel.")
+        return self._hyperplanes()
+
+    def _hyperplanes(self) -> np.ndarray:
         ends = np.cumsum(self.n_support_)[:-1]
         parts = zip(
             np.split(self.dual_coef_, ends, 1),
             np.split(self.support_vectors_ - self.centre_, ends),
             strict=True,
         )
-        return self._by_machine(torch.from_numpy(np.stack([weights @ part for weights, part in parts]))).numpy()
+        return self._by_machine(
+            torch.from_numpy(np.stack([self.gamma_ * weights @ part for weights, part in parts]))
+        ).numpy()
 
     def _decisions(self, features: Tensor) -> Tensor:
         """(machines, samples), positive for each machine's first class."""
         device = features.device
         intercepts = to_tensor(self._orientation * self.intercept_, device)[:, None]
-        if self.kernel == "linear":
-            weights = self._derived(device, lambda: to_tensor(self._orientation * self.coef_, device))
+        if self._kernel == LINEAR:
+            weights = self._derived(device, lambda: to_tensor(self._orientation * self._hyperplanes(), device))
             return torch.addmm(intercepts, weights, features.double().T)
         table, rows, weights, expand = self._derived(device, lambda: self._support_by_class(device))
         gamma = table.new_full((len(rows),), self.gamma_)

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torchrs.core.arrays import to_numpy
+from torchrs.core.arrays import to_numpy, to_weights
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_positive
 from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
@@ -76,13 +77,13 @@ class TunedSVC(SupportVectorClassifier):
 
         splits = resolve_splits(self.cv, to_numpy(training.machines.labels), to_numpy(groups))
         with show_progress(self.verbose):
-            self.cv_scores_ = self._cross_validate(training, splits)
+            self.cv_scores_ = self._cross_validate(training, splits, to_weights(sample_weight, features))
             c, g = best_on_grid(self.cv_scores_)
             self._train(training, Cs[c], gammas[g])
         self.best_params_, self.best_score_ = {"C": self.C_, "gamma": gammas[g]}, float(self.cv_scores_[c, g])
         return self
 
-    def _cross_validate(self, training: Training, splits: list[Split]) -> np.ndarray:
+    def _cross_validate(self, training: Training, splits: list[Split], weights: Tensor) -> np.ndarray:
         labels, classes = training.machines.labels, len(self.classes_)
         scores = torch.zeros(len(self.Cs_), len(self.gammas_), dtype=torch.float64, device=labels.device)
         gammas = [1.0] * len(self.gammas_) if self.kernel == "linear" else self.gammas_.tolist()
@@ -91,7 +92,8 @@ class TunedSVC(SupportVectorClassifier):
             for gamma, split, decisions in trials:
                 winners = multiclass.winners(decisions.transpose(0, 1).flatten(1), classes, self.multiclass)
                 correct = winners.view(len(scores), -1) == labels[splits[split][1]]
-                scores[:, gamma] += correct.double().mean(1)
+                worth = weights[splits[split][1]]
+                scores[:, gamma] += correct.double() @ worth / worth.sum().clamp(min=1e-300)
         return to_numpy(scores / len(splits))
 
 

@@ -57,6 +57,27 @@ def held_out_decisions(
                 yield gamma_number, split_number, values[..., : len(splits[split_number][1])]
 
 
+def own_decisions(samples: Samples, problems: Problems, fold: Tensor, tol: float, max_steps: int) -> Tensor:
+    """(batch, variables) each problem's decision at its own variables, when trained without their (samples,) fold.
+
+    A variable of fold -1 cannot be held out, and is taken to lie on its margin.
+    """
+    decisions, folds = problems.sign.clone(), fold[problems.members].where(problems.bounds > 0, -1)
+    with job("Calibrating", count := int(folds.max()) + 1) as report:
+        for number in range(count):
+            held = folds == number
+            trial = problems._replace(bounds=problems.bounds * ~held)
+            solution = solve(samples, trial, tol, max_steps)
+            warn_unconverged(solution.converged)
+            order = held.argsort(dim=1, descending=True, stable=True)[:, : int(held.sum(1).max())]
+            is_held = held.gather(1, order)
+            decisions[held] = decide(
+                samples, trial, solution, problems.members.gather(1, order).where(is_held, -1), tol
+            )[is_held]
+            report(number + 1)
+    return decisions
+
+
 def _carry_over(alpha: Tensor, unit_bounds: Tensor, old: float, new: float) -> Tensor:
     """A warm start for a larger C: scaled up where most support vectors press on their bounds, else as it is."""
     bounded = alpha == unit_bounds * old

@@ -1,4 +1,4 @@
-"""The outer loop for problems too large for one SMO launch.
+"""The outer loops around SMO, chiefly for problems too large for one launch.
 
 Each round takes the variables that violate the KKT conditions most, solves for them with the others held
 still, and brings every residual up to date with one fused kernel sum.
@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from torchrs.core.progress import job
+from torchrs.ops import Kernel
+from torchrs.ops.smo import smo
 from torchrs.svm.rows import Duals, Rows
 
 # A round ends when its own gap falls to this share of the whole problem's.
 _ROUND_GAP = 0.1
+# A launch cannot be interrupted, so it is kept to about a second a problem.
+_LAUNCH_STEPS = 2_000_000
 
 
 def _movable(duals: Duals) -> tuple[Tensor, Tensor]:
@@ -26,6 +30,20 @@ def gap_ends(duals: Duals) -> tuple[Tensor, Tensor]:
     """The largest residual that can rise and the smallest that can fall."""
     rising, falling = _movable(duals)
     return rising.amax(1), -falling.amax(1)
+
+
+def solve_whole(table: Tensor, kernel: Kernel, duals: Duals, tol: float, max_steps: int) -> Tensor:
+    """Improve small duals in place, each as one working set. Returns the steps of each."""
+    tolerance, done = torch.full_like(duals.gamma, tol), min(max_steps, _LAUNCH_STEPS)
+    steps = smo(table, *duals, tolerance, kernel, done)
+    while done < max_steps and len(live := (steps == done).nonzero()[:, 0]):
+        part, more = duals.select(live), min(max_steps - done, _LAUNCH_STEPS)
+        with job(f"Solving, step {done:,}", len(steps)) as report:
+            report(len(steps) - len(live))
+            steps[live] += smo(table, *part, tolerance[live], kernel, more)
+        duals.update(live, part)
+        done += more
+    return steps
 
 
 def _choose(rising: Tensor, falling: Tensor, kept: Tensor, size: int) -> Tensor:
@@ -59,7 +77,7 @@ def solve_by_working_sets(rows: Rows, duals: Duals, tol: float, max_steps: int) 
             chosen = _choose(rising, falling, kept, rows.working_set)
             small = part.gather(chosen)
             before = small.beta.clone()
-            left = max_steps - int(steps[live].max())
+            left = min(max_steps - int(steps[live].max()), _LAUNCH_STEPS)
             steps[live] += rows.solve(small, chosen, (gap * _ROUND_GAP).clamp(min=tol / 2), left)
             part.beta.scatter_(1, chosen, small.beta)
             part.residual.sub_(rows.sums(part, chosen, small.beta - before))

@@ -34,9 +34,12 @@ def assess(
     """
     pairs: Counter[tuple[int, int]] = Counter()
     with MapReader(map) as mapped:
-        known = mapped.legend.updated(read_legend(legend))
-        labels = open_labels(reference, mapped.grid, field, layer, known)
-        recoding = _join_by_name(known, labels.legend)
+        given = read_legend(legend)
+        known = mapped.legend.named_by(given)
+        labels = open_labels(reference, mapped.grid, field, layer, given if given.codes else known)
+        # A vector file's legend lists its classes, and a raster's are not known in advance.
+        titles = labels.legend.updated(given.only(labels.legend.codes) if labels.legend.codes else given)
+        recoding = _join_by_name(known, titles)
         for part in labels:
             if stratified and (part.polygons >= 0).any():
                 raise TorchrsError("A stratified estimate needs random points, but the reference holds polygons.")
@@ -50,7 +53,7 @@ def assess(
     labels.report_dropped()
     if not pairs:
         raise TorchrsError(f"No sample of {reference} lies on a classified pixel of {map}.")
-    names = {recoding.get(code, code): name for code, name in labels.legend.names_by_code.items()}
+    names = {recoding.get(code, code): name for code, name in titles.names_by_code.items()}
     accuracy = Accuracy.of(pairs, Legend.of(names).updated(known))
     return adjust(pairs, accuracy, map) if stratified else accuracy
 
@@ -59,13 +62,13 @@ def _join_by_name(mapped: Legend, reference: Legend) -> dict[int, int]:
     """New codes for the reference's classes, where its numbers cannot mean what the map's do."""
     codes = {name.casefold(): code for code, name in mapped.names_by_code.items()}
     names = {code: name.casefold() for code, name in reference.names_by_code.items()}
-    if all(mapped.names_by_code.get(code, "").casefold() == name for code, name in names.items() if name in codes):
-        if mapped.numbered and not codes.keys() & set(names.values()):
-            numbering = ", ".join(mapped.title(code) for code in mapped.codes)
-            log.warning(f"The map's labels were text. The reference's codes are taken to mean: {numbering}.")
-        if not (mapped.numbered and codes.keys() & set(names.values())):
-            return {}
-    else:
+    if reference.contradiction(mapped):
         log.warning("The map and the reference give some class names different codes, so they are joined by name.")
+    elif not mapped.numbered:
+        return {}
+    elif not codes.keys() & set(names.values()):
+        numbering = ", ".join(mapped.title(code) for code in mapped.codes)
+        log.warning(f"The map's labels were text. The reference's codes are taken to mean: {numbering}.")
+        return {}
     spare = max(mapped.codes + reference.codes) + 1
     return {code: codes.get(name, spare + at) for at, (code, name) in enumerate(names.items())}

@@ -11,10 +11,11 @@ import torch
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.filters.base import BLOCK, Chip
+from torchrs.filters.base import Chip
 from torchrs.raster.labels import Labelled, Labels, open_labels, scattered
 from torchrs.raster.legend import Legend, LegendSource, read_legend
 from torchrs.raster.scene import Scene, Source, open_scene
+from torchrs.workflow.groups import groups_of, joint_groups
 from torchrs.workflow.reservoir import spread
 
 log = logging.getLogger("torchrs")
@@ -64,17 +65,16 @@ class Samples:
         return dict(zip(codes.tolist(), counts.tolist(), strict=True))
 
     def joined(self, other: "Samples") -> "Samples":
-        """With the samples of `other` appended. Groups of the same number are one group."""
-        mine, theirs = (samples.parts or ((samples.scene, len(samples.X)),) for samples in (self, other))
-        return Samples(
-            self.scene,
-            Labelled.join(self.pixels, other.pixels),
-            np.concatenate([self.X, other.X]),
-            other.legend.updated(self.legend),
-            np.concatenate([self.groups, other.groups]),
-            self.census,
-            (*mine, *((scene, len(self.X) + end) for scene, end in theirs)),
-        )
+        """With the samples of `other` appended. What lies on the same ground shares a group, or dates would leak."""
+        pixels = Labelled.join(self.pixels, other.pixels)
+        parts = (*self._scenes, *((scene, len(self.X) + end) for scene, end in other._scenes))
+        groups = joint_groups(pixels, [(scene.grid, end) for scene, end in parts])
+        X, legend = np.concatenate([self.X, other.X]), other.legend.updated(self.legend)
+        return Samples(self.scene, pixels, X, legend, groups, self.census, parts)
+
+    @property
+    def _scenes(self) -> tuple[tuple[Scene, int], ...]:
+        return self.parts or ((self.scene, len(self.X)),)
 
     def chips(self, halo: int) -> list[Chip]:
         """Crops of the scene around the samples, for feature steps that look `halo` pixels around."""
@@ -83,7 +83,7 @@ class Samples:
             image = torch.from_numpy(self.X).T[:, None]
             return [Chip(image, torch.ones_like(image[0], dtype=torch.bool), numbers * 0, numbers, numbers)]
         chips, start = [], 0
-        for scene, end in self.parts or ((self.scene, len(self.X)),):
+        for scene, end in self._scenes:
             with scene.reader() as read:
                 for members in self.pixels.select(np.arange(start, end)).by_tile(_CHIP):
                     part = self.pixels.select(start + members)
@@ -92,12 +92,6 @@ class Samples:
                     chips.append(Chip(*map(torch.from_numpy, fields)))
             start = end
         return chips
-
-
-def _groups(pixels: Labelled) -> np.ndarray:
-    side = max(pixels.extent[2:])
-    block = max(side // 32, min(BLOCK, side // 4), 1)
-    return np.where(pixels.polygons >= 0, pixels.polygons, -1 - (pixels.rows // block << 20) - pixels.cols // block)
 
 
 def sample(
@@ -127,11 +121,13 @@ def sample(
     if not len(X):
         cause = "are all nodata in at least one band" if invalid else f"cover no pixel of it ({scene.grid.describe()})"
         raise TorchrsError(f"Nothing to learn from: in this scene the labels of {labels} {cause}.")
+    if clash := source.legend.contradiction(given):
+        raise TorchrsError(f"The names in {labels} contradict the legend or the other labels: {clash}.")
     names, codes = source.legend.updated(given), np.unique(pixels.codes).tolist()
     for code in sorted((seen | set(source.legend.codes)) - set(codes)):
         cause = "all its pixels are nodata" if code in seen else "it has no pixel of its own in the scene"
         log.warning(f"Class {names.title(code)} will not be in the map: {cause}.")
-    return Samples(scene, pixels, X, names.only(codes), _groups(pixels), census)
+    return Samples(scene, pixels, X, names.only(codes), groups_of(pixels), census)
 
 
 def sample_unlabelled(scene: Scene, count: int, code: int, seed: int) -> Samples:
@@ -143,7 +139,7 @@ def sample_unlabelled(scene: Scene, count: int, code: int, seed: int) -> Samples
             break
     if not len(X):
         raise TorchrsError("The scene has no valid pixels: everywhere, at least one band is nodata.")
-    return Samples(scene, pixels, X, Legend.of({code: ""}), _groups(pixels), census)
+    return Samples(scene, pixels, X, Legend.of({code: ""}), groups_of(pixels), census)
 
 
 def _draw(scene: Scene, stream: Iterable[Labelled], cap: int, seed: int) -> tuple[Labelled, np.ndarray, Census]:

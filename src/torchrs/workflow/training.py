@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,14 +95,12 @@ def gather(
     if isinstance(source, Samples) != (labels is None) or (labels is None and (field or sampling) and not also):
         raise TorchrsError("Give either samples alone, or a scene and its labels.")
     samples = source if isinstance(source, Samples) else sample(source, labels or "", field, seed=seed, **sampling)
-    inputs, files = Inputs.of(samples.scene, samples.X), [labels and Path(labels).resolve()]
+    inputs = Inputs.of(samples.scene, samples.X)
     for scene, path in also:
-        legend = read_legend(sampling.get("legend")).updated(samples.legend)
-        options: dict[str, Any] = sampling | {"legend": legend}
-        more = sample(inputs.match(open_scene(scene)), path, field, seed=seed, **options)
-        # A polygon that labels two dates is still one group, or validation would leak.
-        files.append(Path(path).resolve())
-        samples = samples.joined(replace(more, groups=more.groups + (files.index(files[-1]) << 44)))
+        if samples.scene.mask and not (isinstance(scene, Scene) and scene.mask):
+            log.warning(f"The mask applies to the first scene only, not to the one that {path} labels.")
+        options: dict[str, Any] = sampling | {"legend": read_legend(sampling.get("legend")).updated(samples.legend)}
+        samples = samples.joined(sample(inputs.match(open_scene(scene)), path, field, seed=seed, **options))
     blank = replace(samples.legend, colours=("",) * len(samples.legend.codes))
     return (
         replace(samples, legend=blank.updated(read_legend(sampling.get("legend"))).only(blank.codes))

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchrs.core.device import on_device
 from torchrs.ops.duel import FIRST_GAP, SETTLED
-from torchrs.ops.pairwise.cuda import on_device
 from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_chunk, optimise
 
 

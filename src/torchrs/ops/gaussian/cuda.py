@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchrs.core.device import on_device
 from torchrs.core.memory import chunks, table_budget
 from torchrs.ops.gaussian import Gaussians
-from torchrs.ops.pairwise.cuda import on_device
 
 _ROWS = 64
 # Enough programs to fill a large GPU.

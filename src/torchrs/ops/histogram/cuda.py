@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torchrs.ops.pairwise.cuda import on_device
+from torchrs.core.device import on_device
 
 _ROWS = 64
 _COLS = 32

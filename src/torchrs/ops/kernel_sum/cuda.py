@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchrs.core.device import on_device
 from torchrs.ops import Kernel
-from torchrs.ops.pairwise.cuda import kernel_values, measure_tile, on_device
+from torchrs.ops.pairwise.cuda import kernel_values, measure_tile
 
 _ROWS = 128
 _CENTRES = 16

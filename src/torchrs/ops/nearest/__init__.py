@@ -6,6 +6,13 @@ from torch import Tensor
 from torchrs.ops import body
 
 
+def smallest(distances: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k least of (queries, candidates) float32 distances and their int32 rows, in order of distance and row."""
+    # A distance's bits above its row make one key that sorts that way.
+    keys = torch.add(rows.long(), distances.view(torch.int32), alpha=1 << 32).topk(k, largest=False).values
+    return (keys >> 32).int().view(torch.float32), (keys & 0xFFFFFFFF).int()
+
+
 class Nearest:
     """An index over `samples` (samples, features), on their device. Squared distances must be finite."""
 

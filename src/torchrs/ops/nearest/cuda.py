@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchrs.core.memory import chunks
+from torchrs.ops.nearest import smallest
 from torchrs.ops.pairwise import pairwise
 
 
@@ -14,7 +15,4 @@ def build(samples: Tensor) -> Tensor:
 def search(samples: Tensor, queries: Tensor, distances: Tensor, rows: Tensor) -> None:
     numbers = torch.arange(len(samples), device=samples.device)
     for chunk in chunks(len(queries), 12 * len(samples), samples.device):
-        # A distance's bits above its sample's row make a key that sorts by distance, and then by row.
-        keys = torch.add(numbers, pairwise(queries[chunk], samples).view(torch.int32), alpha=1 << 32)
-        nearest = keys.topk(rows.shape[1], largest=False, sorted=False).values
-        distances[chunk], rows[chunk] = (nearest >> 32).int().view(torch.float32), nearest & 0xFFFFFFFF
+        distances[chunk], rows[chunk] = smallest(pairwise(queries[chunk], samples), numbers, rows.shape[1])

@@ -1,19 +1,12 @@
 """Measures and kernel values in Triton, for every CUDA body. Nothing here uses TF32."""
 
-from contextlib import nullcontext
-from typing import Any
-
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchrs.core.device import on_device
+
 _BLOCK = 64
-
-
-def on_device(tensor: Tensor) -> Any:
-    """Triton launches on the current GPU, which need not be the tensor's."""
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
 
 @triton.jit

@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchrs.core.device import on_device
 from torchrs.ops import Kernel
-from torchrs.ops.pairwise.cuda import kernel_values, on_device
+from torchrs.ops.pairwise.cuda import kernel_values
 from torchrs.ops.smo import MIN_CURVATURE
 
 MAX_VARIABLES = 1024

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torchrs.ops.pairwise.cuda import on_device
+from torchrs.core.device import on_device
 
 _SAMPLES = 128
 _MAX_COLUMNS = 16
