@@ -67,6 +67,19 @@ def render() -> str:
     return "\n".join(lines) + "\n"
 
 
+def plot(records: list[dict[str, Any]], path: str) -> None:
+    """A bar for each case that has a peer, the smallest speed-up on top."""
+    from matplotlib.figure import Figure
+
+    ratios = {r["name"]: min(p["seconds"] for p in r["peers"].values()) / r["seconds"] for r in records if r["peers"]}
+    names = sorted(ratios, key=ratios.__getitem__, reverse=True)
+    axes = Figure((12, 1 + 0.22 * len(names)), layout="constrained").add_subplot()
+    axes.barh([name.replace("`", "") for name in names], [ratios[name] - 1 for name in names], left=1)
+    axes.set(xscale="log", xlabel="Speed-up over the fastest peer")
+    axes.tick_params(labelsize=8)
+    axes.figure.savefig(path)
+
+
 def run_suite(name: str, device: str, match: str, peers: bool) -> tuple[dict[str, Any], bool]:
     """A suite's results, and whether all its cases ran and agreed. A failing case does not stop the others."""
     suite, records, sound = import_module(f"benchmarks.{name}"), [], True
@@ -93,6 +106,7 @@ def main() -> int:
     parser.add_argument("--match", default="", help="only cases whose name holds this text")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--no-peers", action="store_true", help="time torchrs alone")
+    parser.add_argument("--plot", metavar="PNG", help="draw the speed-ups")
     parser.add_argument("--record", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -100,15 +114,18 @@ def main() -> int:
     if arguments.record and arguments.match:
         parser.error("--record takes whole suites, so it cannot go with --match")
 
-    sound = True
+    sound, records = True, []
     for name in arguments.suites or SUITES:
         results, suite_is_sound = run_suite(name, arguments.device, arguments.match, not arguments.no_peers)
         sound &= suite_is_sound
+        records += results["cases"]
         if arguments.record and results["cases"]:
             file = DOCS / "benchmarks" / f"{resolve_device(arguments.device).type}-{name}.json"
             file.write_text(json.dumps(results, indent=1) + "\n")
             page = DOCS / "benchmarks.md"
             page.write_text(page.read_text().partition(MARK)[0] + MARK + "\n" + render())
+    if arguments.plot:
+        plot(records, arguments.plot)
     return 0 if sound else 1
 
 

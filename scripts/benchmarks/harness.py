@@ -1,9 +1,11 @@
 """Timing torchrs and its peers on the same work, and checking that they agree."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -60,10 +62,22 @@ def best_time(run: Run, budget: float = 1.0) -> tuple[float, Any]:
     return min(times), result
 
 
+def added_memory(run: Run) -> int | None:
+    """Megabytes by which a run raises this process's peak memory, where Linux tells. It is also the warm-up."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        run()
+        return None
+    status.with_name("clear_refs").write_text("5")
+    before = int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0])
+    run()
+    return (int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) - before) // 1000
+
+
 def measure(case: Case) -> dict[str, Any]:
     """Time a case, as a record for the results file."""
     run = case.ours()
-    run()
+    megabytes = added_memory(run)
     seconds, result = best_time(run)
     peers = {}
     for name, set_up in case.peers.items():
@@ -77,4 +91,10 @@ def measure(case: Case) -> dict[str, Any]:
             "agreement": round(case.agreement(result, theirs), 5),
         }
     agrees = all(peer["agreement"] >= case.least for peer in list(peers.values())[:1])
-    return {"name": case.name, "seconds": round(seconds, 6), "peers": peers, "agrees": agrees}
+    return {
+        "name": case.name,
+        "seconds": round(seconds, 6),
+        "added_megabytes": megabytes,
+        "peers": peers,
+        "agrees": agrees,
+    }

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from rasterio.transform import Affine
-from scenes import NAMES, box, point, run, stripes, write_vectors
+from scenes import NAMES, box, point, run, stripes, write_raster, write_vectors
 from support import blobs
+from towns import town
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

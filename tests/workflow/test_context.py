@@ -121,4 +121,4 @@ def test_one_class_from_its_samples_alone(job, method):
     run("train", "scene.tif", "--labels", "water.gpkg", "--method", method, "-o", "model")
     run("predict", "model", "scene.tif", "-o", "map.tif")
     assert np.mean(read_raster("map.tif")[0] == np.where(job == 20, 20, 0)) > 0.9
-    assert torchrs.load("model").validation.samples == 128
+    assert torchrs.load("model").summary()["validation"] == {"samples": 128, "recall": pytest.approx(0.9, abs=0.101)}

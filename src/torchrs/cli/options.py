@@ -113,7 +113,7 @@ features = click.option(
     "--features", multiple=True, type=click.Choice(list(FEATURES)), help="A feature step to apply. Repeatable."
 )
 raster_output = combine(
-    click.option("--tile-size", type=int, help="Pixels a side. It changes memory and speed, not the result."),
+    click.option("--tile-size", type=int, help="Pixels a side. It changes memory and speed."),
     click.option(
         "--co", "creation_options", multiple=True, metavar="NAME=VALUE", callback=lambda _, __, texts: _pairs(texts),
         help="A GeoTIFF creation option. Repeatable.",

@@ -59,7 +59,10 @@ def model(summary: Summary) -> None:
         click.echo(
             "Tuned: " + ", ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
         )
-    if validation := summary["validation"]:
+    if "recall" in (validation := summary["validation"] or {}):
+        click.echo(f"Recall {validation['recall']:.1%} on {validation['samples']:,} held-out pixels of the class.")
+        click.echo("False alarms cannot be measured without labels of anything else.")
+    elif validation:
         click.echo()
         accuracy(validation, "pixels of held-out polygons or blocks", matrix=False)
         if validation["not_validated"]:

@@ -13,6 +13,7 @@ from torchrs.core.arrays import Array, like, to_numpy, to_tensor
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError, check_shape
 from torchrs.core.estimator import Estimator
+from torchrs.core.limits import MAX_VALUE
 from torchrs.core.memory import chunks
 
 # The side of the blocks of pixels that cross-validation keeps whole.
@@ -90,7 +91,8 @@ def leading_components(chips: Sequence[Chip], most: int) -> np.ndarray:
     """
     mean, axes, variances = principal_axes(spectra(chips))
     # Scaling up a component that is only rounding error would make it look like a signal.
-    weights = (axes / _nonzero(variances.where(variances > 1e-9 * variances[0], 0).sqrt())[:, None])[:most]
+    real = max(1, int((variances > 1e-9 * variances[0]).sum()))
+    weights = (axes / _nonzero(variances.sqrt())[:, None])[: min(most, real)]
     return to_numpy(torch.cat([weights, -(weights @ mean)[:, None]], 1))
 
 
@@ -206,7 +208,7 @@ def checked_image(image: Any, valid: Any) -> tuple[Tensor, Tensor]:
             f" {tuple(given.shape)}. For a single band, pass image[None]."
         )
     pixels = to_tensor(given, device, torch.float32)
-    usable = pixels.isfinite().all(0)
+    usable = (pixels.abs() <= MAX_VALUE).all(0)
     pixels = pixels if usable.all() else pixels.where(usable, 0)
     if isinstance(image, np.ma.MaskedArray):
         usable &= to_tensor(~np.ma.getmaskarray(image).any(0), device)

@@ -29,6 +29,7 @@ from torchrs.report import pictures, plots
 from torchrs.workflow.assessment import assess
 from torchrs.workflow.mapping import MapResult
 from torchrs.workflow.model import Model, load
+from torchrs.workflow.registry import is_positive_only
 from torchrs.workflow.training import input_files
 
 _SIGNATURE_SIDE = 400
@@ -73,7 +74,7 @@ def write_report(
     )
     trained = model if isinstance(model, Model) or model is None else load(model)
     accuracy, source = (
-        trained.validation if trained else None,
+        trained.validation if trained and not is_positive_only(trained.method) else None,
         "held-out polygons or blocks of the training labels, before smoothing",
     )
     if reference is not None:

@@ -82,7 +82,7 @@ class Inputs:
         if shares.max() > _OUTSIDE:
             sign = f"{shares.max():.0%} of the pixels lie outside the training data's range in {names[shares.argmax()]}"
         elif shifts.max() > _SHIFT:
-            sign = f"The mean of {names[shifts.argmax()]} is {shifts.max():.1f} standard deviations from the training data's"
+            sign = f"The mean of {names[shifts.argmax()]} is {shifts.max():.1f} standard deviations from training's"
         else:
             return
         log.warning(

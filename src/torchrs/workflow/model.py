@@ -20,7 +20,7 @@ from torchrs.raster.legend import Legend
 from torchrs.workflow.accuracy import Accuracy
 from torchrs.workflow.inputs import Inputs
 from torchrs.workflow.learner import Learner
-from torchrs.workflow.registry import SAVED, resolve
+from torchrs.workflow.registry import SAVED, is_positive_only, resolve
 
 FORMAT = 1
 
@@ -77,8 +77,16 @@ class Model:
                 {"code": code, "name": name, "colour": colour, "samples": self.samples.get(code, 0)}
                 for code, name, colour in zip(self.legend.codes, self.legend.names, self.legend.colours, strict=True)
             ],
-            "validation": self.validation and self.validation.summary() | {"not_validated": self.not_validated},
+            "validation": self._validation_summary(),
         }
+
+    def _validation_summary(self) -> dict[str, Any] | None:
+        if self.validation is None:
+            return None
+        if is_positive_only(self.method):
+            # With no labelled negatives, nothing but recall can be measured.
+            return {"samples": self.validation.samples, "recall": self.validation.overall}
+        return self.validation.summary() | {"not_validated": self.not_validated}
 
     @property
     def not_validated(self) -> list[int]:

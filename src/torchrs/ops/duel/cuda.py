@@ -7,14 +7,15 @@ from torch import Tensor
 
 from torchrs.core.device import on_device
 from torchrs.ops.duel import FIRST_GAP, SETTLED
-from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_chunk, optimise
+from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_head, optimise
 
 
 @triton.jit(do_not_specialize=["max_steps"])
 def _duel(
     queries: tl.tensor, table: tl.tensor, labels: tl.tensor, neighbours: tl.tensor, gammas: tl.tensor,
     matches: tl.tensor, settings: tl.tensor, max_steps: tl.tensor, decisions: tl.tensor, converged: tl.tensor,
-    k: tl.tensor, FEATURES: tl.constexpr, FIRST_GAP: tl.constexpr, SETTLED: tl.constexpr, LANES: tl.constexpr,
+    k: tl.tensor, stride: tl.tensor, FEATURES: tl.constexpr, FIRST_GAP: tl.constexpr, SETTLED: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     match, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
     pixel, first, second = (
@@ -28,15 +29,17 @@ def _duel(
     low, high = tl.where(label == second, -C, 0.0), tl.where(label == first, C, 0.0)
     beta = tl.zeros((LANES,), tl.float64)
     residual = tl.where(label == first, 1.0, -1.0).to(table.dtype.element_ty)
-    head, diagonal = load_chunk(table, members, 0, FEATURES), tl.full((LANES,), 1.0, table.dtype.element_ty)
-    to_pixel = kernel_row(queries + pixel * FEATURES, table, members, head, gamma, FEATURES, True, 1, 0.0, False)
+    head, diagonal = load_head(table, members, FEATURES), tl.full((LANES,), 1.0, table.dtype.element_ty)
+    to_pixel = kernel_row(
+        queries + pixel * FEATURES, table, stride, members, head, gamma, FEATURES, True, 1, 0.0, False
+    )
 
     left, decision = max_steps.to(tl.int64), tl.zeros((), tl.float64)
     target = tl.maximum(tol, FIRST_GAP)
     gap = target
     while (gap >= target) & (left > 0):
         beta, residual, steps = optimise(
-            table, FEATURES, members, head, diagonal, low, high, beta, residual, gamma,
+            table, stride, members, head, diagonal, low, high, beta, residual, gamma,
             tl.maximum(target, gap / 8), left, FEATURES, True, 1, 0.0, False,
         )  # fmt: skip
         left -= steps
@@ -59,5 +62,6 @@ def duel(
     with on_device(table):
         _duel[(len(matches),)](
             queries, table, labels, neighbours, gamma, matches, settings, max_steps, decisions, converged,
-            neighbours.shape[1], table.shape[1], FIRST_GAP, SETTLED, **launch_shape(neighbours.shape[1]),
+            neighbours.shape[1], table.shape[1], table.shape[1], FIRST_GAP, SETTLED,
+            **launch_shape(neighbours.shape[1]),
         )  # fmt: skip

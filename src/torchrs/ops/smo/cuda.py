@@ -13,8 +13,8 @@ from torchrs.ops.smo import MIN_CURVATURE
 
 MAX_VARIABLES = 1024
 _MIN_CURVATURE = tl.constexpr(MIN_CURVATURE)
-# The first features of every variable stay in registers; the rest are read in chunks of the same size.
-_CHUNK = tl.constexpr(8)
+# So many features of every variable stay in registers; the rest are read for each kernel row.
+_RESIDENT = tl.constexpr(8)
 
 
 def launch_shape(variables: int) -> dict[str, int]:
@@ -24,22 +24,23 @@ def launch_shape(variables: int) -> dict[str, int]:
 
 
 @triton.jit
-def load_chunk(table: tl.tensor, members: tl.tensor, start: tl.tensor, FEATURES: tl.constexpr) -> tl.tensor:
-    """(lanes, chunk) features of the members, from `start` on."""
-    feature = start + tl.arange(0, _CHUNK)[None, :]
-    return tl.load(table + members[:, None] * FEATURES + feature, feature < FEATURES, 0.0)
+def load_head(table: tl.tensor, members: tl.tensor, FEATURES: tl.constexpr) -> Any:
+    """The members' first features, a vector each. One 2-D tile would spread features over threads, and spill."""
+    head = ()
+    for feature in tl.static_range(_RESIDENT):
+        if feature < FEATURES:
+            head = head + (tl.load(table + members * FEATURES + feature),)  # type: ignore[assignment]  # noqa: RUF005
+    return head
 
 
 @triton.jit
-def _terms(chunk: tl.tensor, point: tl.tensor, start: tl.tensor, FEATURES: tl.constexpr, RADIAL: tl.constexpr) -> Any:
-    feature = start + tl.arange(0, _CHUNK)[None, :]
-    z = tl.load(point + feature, feature < FEATURES, 0.0)
-    return (chunk - z) * (chunk - z) if RADIAL else chunk * z
+def _term(x: tl.tensor, z: tl.tensor, RADIAL: tl.constexpr) -> tl.tensor:
+    return (x - z) * (x - z) if RADIAL else x * z
 
 
 @triton.jit
 def kernel_row(
-    point: tl.tensor, table: tl.tensor, members: tl.tensor, head: tl.tensor, gamma: tl.tensor,
+    point: tl.tensor, table: tl.tensor, stride: tl.tensor, members: tl.tensor, head: tl.tuple, gamma: tl.tensor,
     FEATURES: tl.constexpr, RADIAL: tl.constexpr, DEGREE: tl.constexpr, COEF0: tl.constexpr,
     PRECOMPUTED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
@@ -47,10 +48,16 @@ def kernel_row(
     if PRECOMPUTED:
         measures = tl.load(point + members)
     else:
-        terms = _terms(head, point, 0, FEATURES, RADIAL)
-        for start in range(_CHUNK, FEATURES, _CHUNK):
-            terms += _terms(load_chunk(table, members, start, FEATURES), point, start, FEATURES, RADIAL)
-        measures = tl.sum(terms, 1)
+        measures = tl.zeros(members.shape, table.dtype.element_ty)
+        for feature in tl.static_range(_RESIDENT):
+            if feature < FEATURES:
+                measures += _term(head[feature], tl.load(point + feature), RADIAL)
+        if FEATURES > _RESIDENT:
+            # A bound known at compile time would be unrolled, with an address for each feature in registers.
+            later, rows = tl.full((), _RESIDENT, tl.int32), table + members * FEATURES
+            while later < stride:
+                measures += _term(tl.load(rows + later), tl.load(point + later), RADIAL)
+                later += 1
     return kernel_values(measures, gamma, RADIAL, DEGREE, COEF0)
 
 
@@ -68,7 +75,7 @@ def gap_ends(low: tl.tensor, high: tl.tensor, beta: tl.tensor, residual: tl.tens
 
 @triton.jit
 def optimise(
-    table: tl.tensor, stride: tl.tensor, members: tl.tensor, head: tl.tensor, diagonal: tl.tensor, low: tl.tensor,
+    table: tl.tensor, stride: tl.tensor, members: tl.tensor, head: tl.tuple, diagonal: tl.tensor, low: tl.tensor,
     high: tl.tensor, beta: tl.tensor, residual: tl.tensor, gamma: tl.tensor, tol: tl.tensor, max_steps: tl.tensor,
     FEATURES: tl.constexpr, RADIAL: tl.constexpr, DEGREE: tl.constexpr, COEF0: tl.constexpr,
     PRECOMPUTED: tl.constexpr,
@@ -80,12 +87,12 @@ def optimise(
     while (top - bottom >= tol) & (steps < max_steps):
         is_i = lanes == i
         point = table + _pick(members, is_i) * stride
-        row_i = kernel_row(point, table, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
+        row_i = kernel_row(point, table, stride, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
         slope = top - residual
         curvature = tl.maximum(diagonal + _pick(diagonal, is_i) - 2 * row_i, _MIN_CURVATURE)
         is_j = lanes == tl.argmax(tl.where((beta > low) & (slope > 0), slope * slope / curvature, -1.0), 0)
         point = table + _pick(members, is_j) * stride
-        row_j = kernel_row(point, table, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
+        row_j = kernel_row(point, table, stride, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
 
         room_i, room_j = high - beta, beta - low
         allowed = tl.minimum((slope / curvature).to(tl.float64), room_j)
@@ -112,7 +119,7 @@ def _smo(
     members = tl.load(index + at, active, 0).to(tl.int64)
     gamma = tl.load(gammas + b).to(table.dtype.element_ty)
     beta, residual, steps = optimise(
-        table, stride, members, load_chunk(table, members, 0, FEATURES),
+        table, stride, members, load_head(table, members, FEATURES),
         kernel_values(tl.load(own + members), gamma, RADIAL, DEGREE, COEF0), low, high,
         tl.load(betas + at, active, 0.0), tl.load(residuals + at, active, 0.0).to(table.dtype.element_ty),
         gamma, tl.load(tols + b), max_steps, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED,
