@@ -76,7 +76,9 @@ def main() -> None:
         mask, samples, truth = result.mask, result.stages["samples"], tile.truth
         sampled = pixel_scores(samples, truth)[0], share_touched(samples, truth)
         scores.append([*pixel_scores(mask, truth), *object_scores(mask, truth), *sampled])
-        errors.append("" if tile.azimuth is None else f"{(guesser.sun_azimuth_ - tile.azimuth + 180) % 360 - 180:+.0f}")
+        errors.append(
+            "" if tile.azimuth is None else f"{(guesser.sun_azimuth_ - tile.azimuth + 180) % 360 - 180:+z.0f}"
+        )
     names = [tile.name + ("" if tile.usable else " (weak)") for tile in scenes] + ["Mean, usable", "Mean, weak"]
     rows = zip(names, [*scores, *group_means(scenes, scores)], [*errors, "", ""], strict=True)
     table(

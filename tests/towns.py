@@ -44,5 +44,13 @@ def town(azimuth=150, rows=200, cols=250, houses=True, shadows=True, road=True, 
     return Town(image.clip(1, 255).astype(np.uint8).transpose(2, 0, 1), truth, trees)
 
 
+def hamlet(rows, cols, row, col):
+    """Lawn and trees, with nine houses in the 80 m square at `row` and `col`."""
+    scene, part = town(rows=rows, cols=cols, houses=False, road=False, seed=3), town(rows=160, cols=160, road=False)
+    for whole, planted in zip(scene, part, strict=True):
+        whole[..., row : row + 160, col : col + 160] = planted
+    return scene
+
+
 def degrees_apart(a, b):
     return abs((a - b + 180) % 360 - 180)

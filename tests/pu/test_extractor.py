@@ -4,7 +4,7 @@ import pytest
 import torch
 from building_tiles import object_scores, pixel_scores
 from support import saved_and_loaded
-from towns import degrees_apart, town
+from towns import degrees_apart, hamlet, town
 
 from torchrs.core.errors import TorchrsError
 from torchrs.pu import BaggingPU, BuildingExtractor
@@ -55,6 +55,40 @@ def test_fine_pixels_are_averaged_and_results_keep_their_shape():
     image, truth, _ = town(rows=110, cols=150)
     image, truth = (a.repeat(5, -2).repeat(5, -1)[..., :-1, :-1] for a in (image[:3], truth))
     assert pixel_scores(BuildingExtractor(0.1, 150).fit_extract(image).mask, truth)[2] > 0.88
+
+
+@pytest.mark.parametrize("side", [500, 700])
+def test_a_few_houses_in_open_country_bring_no_false_ones(side):
+    image, truth, _ = hamlet(side, side, 208, 200)
+    result = BuildingExtractor(0.5).fit_extract(image[:3])
+    assert result.labels.max() == 9
+    assert pixel_scores(result.mask, truth)[2] > 0.9
+
+
+def test_a_roof_of_two_hectares_is_found_whole():
+    image, roof = town(rows=500, cols=600).image[:3].astype(float), np.s_[130:370, 100:500]
+    image[:, 116:384, 86:514] = np.array([95, 120, 80])[:, None, None]
+    image[:, 122:362, 95:495] *= 0.3
+    image[:, *roof] = np.array([175, 175, 180])[:, None, None]
+    labels = BuildingExtractor(0.5).fit_extract(image + np.random.default_rng(0).normal(0, 2, image.shape)).labels
+    assert (labels[roof] == labels[250, 300]).mean() > 0.95
+    assert labels[250, 300] > 0
+
+
+@pytest.mark.parametrize("fill", [0, 4095, np.ma.masked], ids=["black", "white", "masked"])
+def test_a_collar_or_a_masked_array_is_nodata(fill, device):
+    image, (rows, cols) = town().image[:3] * np.uint16(8), np.indices((200, 250))
+    valid = rows + cols > 130
+    expected = BuildingExtractor(0.5, device=device).fit_extract(image, valid)
+    image = np.ma.masked_array(image) if fill is np.ma.masked else image
+    image[:, ~valid] = fill
+    np.testing.assert_array_equal(BuildingExtractor(0.5, device=device).fit_extract(image).labels, expected.labels)
+
+
+def test_a_saturated_roof_on_the_edge_is_no_collar():
+    image, truth, _ = town(road=False)
+    image[:3, truth] = 255
+    assert BuildingExtractor(0.5, 150).fit_extract(image[:3, :, 25:]).mask[:, :5][truth[:, 25:30]].mean() > 0.7
 
 
 def test_holes_are_never_buildings():
@@ -131,6 +165,9 @@ def test_min_area_is_in_square_metres():
         ({"segmenter": "quick"}, (3, 40, 40), "segmenter"),
         ({"thresholds": (0.6, 0.4)}, (3, 40, 40), "high threshold"),
         ({"thresholds": 0.5}, (3, 40, 40), "a low and a high"),
+        ({"thresholds": (0.2, (0.3, 0.4))}, (3, 40, 40), "high threshold"),
+        ({"weights": 3}, (3, 40, 40), "weights must map"),
+        ({"aspect": 0}, (3, 40, 40), "aspect"),
         ({"weights": {"height": 1}}, (3, 40, 40), "weight's name"),
         ({}, (40, 40, 3), "bands, rows, cols"),
         ({}, (3, 2, 40), "at least 8 pixels"),
@@ -149,5 +186,5 @@ def test_reference_tiles(data, device):
 
     pairs = [(mask(tile), tile.truth) for tile in tiles]
     assert np.mean([pixel_scores(*pair)[2] for pair in pairs]) > 0.81
-    assert np.mean([object_scores(*pair)[2] for pair in pairs]) > 0.55
+    assert np.mean([object_scores(*pair)[2] for pair in pairs]) > 0.58
     assert max(mask(square).mean() for tile in tiles for square in building_tiles.open_ground(tile)) < 0.01

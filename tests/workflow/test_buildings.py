@@ -8,13 +8,15 @@ import shapely
 from building_tiles import pixel_scores
 from matplotlib.image import imread
 from rasterio.crs import CRS
+from rasterio.enums import ColorInterp
 from rasterio.features import rasterize
 from rasterio.transform import Affine
 from scenes import read_raster, run, write_raster
 from scipy import ndimage
-from towns import degrees_apart, town
+from towns import degrees_apart, hamlet, town
 
 import torchrs
+from torchrs.core.errors import TorchrsError
 from torchrs.raster.footprints import Compass, Tracer
 from torchrs.raster.grid import Grid
 
@@ -140,6 +142,78 @@ def test_the_azimuth_is_from_north_in_a_south_up_file_with_named_bands(truth):
     assert pixel_scores(read_raster("named.tif")[0, ::-1] == 1, truth)[2] > 0.9
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_large_rural_scene_is_learnt_where_its_houses_are(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchrs.workflow.buildings._TILE", 500)
+    image, truth, _ = hamlet(750, 1000, 312, 300)
+    write_raster(tmp_path / "farm.tif", image[:3], transform=HALF_METRE)
+    result = torchrs.extract_buildings(tmp_path / "farm.tif", tmp_path / "out.tif", seed=seed)
+    assert result.buildings == 9
+    assert degrees_apart(result.sun_azimuth, 150) < 15
+    assert pixel_scores(read_raster(tmp_path / "out.tif")[0] == 1, truth)[2] > 0.88
+
+
+@pytest.mark.parametrize("options", [{}, {"sun_azimuth": 135, "tile_size": 200}])
+def test_pixels_that_are_not_square_on_the_ground(options, tmp_path):
+    image, truth = (values.repeat(3, -1) for values in town(135, road=False)[:2])
+    step = 0.5 / 111_300
+    write_raster(tmp_path / "north.tif", image[:3], "EPSG:4326", Affine(step, 0, 10, 0, -step, 70.5))
+    result = torchrs.extract_buildings(tmp_path / "north.tif", tmp_path / "out.tif", **options)
+    assert degrees_apart(result.sun_azimuth, 135) < 10
+    assert result.buildings == ndimage.label(truth)[1]
+    assert pixel_scores(read_raster(tmp_path / "out.tif")[0] == 1, truth)[2] > 0.93
+
+
+def test_skewed_pixels_are_refused():
+    with pytest.raises(TorchrsError, match="skewed"):
+        Compass(Grid(10, 10, Affine(0.5, 0.3, 500_000, 0, -0.5, 4_000_000), CRS.from_epsg(32633)))
+
+
+@pytest.mark.parametrize(("fill", "tile_size"), [(255, None), (0, 128)])
+def test_an_undeclared_collar_is_written_as_nodata(fill, tile_size, truth):
+    image = read_raster("town.tif")
+    image[..., :50], truth[:, :50] = fill, False
+    write_raster("collar.tif", image, transform=HALF_METRE)
+    torchrs.extract_buildings("collar.tif", "out.tif", tile_size=tile_size)
+    mask = read_raster("out.tif")[0]
+    assert (mask[:, :50] == 255).all()
+    assert (mask[:, 50:] != 255).all()
+    assert pixel_scores(mask == 1, truth)[2] > 0.9
+
+
+def bands_printed(image, status=0, **metadata):
+    write_raster("bands.tif", image.astype(np.uint16), transform=HALF_METRE)
+    with rasterio.open("bands.tif", "r+") as dataset:
+        for name, value in metadata.items():
+            setattr(dataset, name, value)
+    return run("buildings", "bands.tif", "-o", "out.tif", "--overwrite", status=status).output
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"descriptions": ("B", "G", "R", "N")},
+        {"descriptions": ("B2 (blue)", "B3 (green)", "B4 (red)", "Near Infrared")},
+        {"descriptions": ("Blue", "Green", "Red", "NIR1", "NIR2", "Red Edge")},
+        {"colorinterp": (ColorInterp.blue, ColorInterp.green, ColorInterp.red, ColorInterp.undefined)},
+    ],
+)
+def test_bands_are_found_by_names_and_tags(metadata, truth):
+    image = town().image[[2, 1, 0, 3, 3, 3][: len(*metadata.values())]]
+    assert "Bands: red 3, green 2, blue 1, near-infrared 4\n" in bands_printed(image, **metadata)
+
+
+def test_a_false_colour_picture_is_refused(truth):
+    assert "--bidx" in bands_printed(town().image[[3, 0, 1]], 1, descriptions=("NIR", "Red", "Green"))
+
+
+def test_a_constant_fourth_band_is_ignored(truth):
+    torchrs.extract_buildings("town.tif", "three.tif")
+    image = np.concatenate([read_raster("town.tif"), np.full((1, *truth.shape), 200)])
+    assert "Bands: red 1, green 2, blue 3\n" in bands_printed(image)
+    np.testing.assert_array_equal(read_raster("out.tif"), read_raster("three.tif"))
+
+
 def test_a_plain_picture_needs_a_pixel_size(truth):
     write_raster("plain.png", town().image[:3], None, None, driver="PNG")
     assert "--pixel-size" in run("buildings", "plain.png", "-o", "a.gpkg", status=1).stderr
@@ -165,6 +239,8 @@ def test_without_evidence_the_layer_is_empty_and_the_user_is_told(truth):
         (("-o", "a.tif", "--stages", "a.jpg"), ".png"),
         (("-o", "a.tif", "-p", "C=3"), "segmenter, learner"),
         (("-o", "a.gpkg", "--stages", "a.png", "-p", "learner=forest"), "bagging"),
+        (("-o", "a.tif", "-p", "weights=3"), "weights must map"),
+        (("-o", "a.tif", "-p", "thresholds=[0.2,[0.3,0.4]]"), "threshold"),
         (("-o", "a.tif", "--pixel-size", "30"), "fine enough"),
         (("-o", "a.tif", "--sun-azimuth", "nan"), "sun_azimuth"),
     ],

@@ -7,6 +7,8 @@ from torchrs.cli import options, printing
 
 
 def _print(summary: printing.Summary) -> None:
+    roles = ("red", "green", "blue", "near-infrared")
+    click.echo("Bands: " + ", ".join(f"{role} {number}" for role, number in zip(roles, summary["bands"], strict=False)))
     click.echo(f"Sun azimuth: {summary['sun_azimuth']:.0f} degrees" + " (estimated)" * summary["sun_estimated"])
     click.echo(f"Pixel size: {summary['pixel_size']:.3g} m")
     click.echo(

@@ -11,6 +11,10 @@ from scipy.sparse.csgraph import connected_components
 _PART_M2 = 40
 # Two parts are one building if their shared wall is this share of the smaller one's side, or this long.
 _NECK, _WALL_METRES = 0.8, 15
+# Less confidence than this counts as none. Summed over open country, it would outweigh the roofs.
+_NEGLIGIBLE = 0.15
+# The low threshold as a share of the expected F1, and the least confidence that ever starts a building.
+_LOW_SHARE, _LEAST_HIGH = 0.45, 0.4
 
 
 class Graph(NamedTuple):
@@ -35,19 +39,24 @@ def choose_thresholds(confidence: np.ndarray, area: np.ndarray) -> tuple[float, 
     """The low and the high threshold of a scene, from its pieces.
 
     Taking confidence as probability, the cut that maximises the expected F1 is half of that F1. It is lower where
-    buildings are few or faint.
+    buildings are few or faint. The low threshold is a little under that, as faint roofs are left out of the estimate.
     """
     order = np.argsort(-confidence)
-    hits = np.cumsum((confidence * area)[order], dtype=np.float64)
+    hits = np.cumsum((confidence * (confidence > _NEGLIGIBLE) * area)[order], dtype=np.float64)
     best = float(np.max(2 * hits / (np.cumsum(area[order], dtype=np.float64) + hits[-1])))
-    return best / 2, best * 0.75
+    low = _LOW_SHARE * best
+    return low, max(1.5 * low, _LEAST_HIGH)
 
 
 def two_thresholds(graph: Graph, confidence: np.ndarray, low: float, high: float) -> np.ndarray:
     """(pieces,) whether each is above `low`, and connected through such pieces to one above `high`."""
     weak = confidence > low
-    group = graph.components(graph.within(weak))
-    return weak & (np.bincount(group, confidence > high) > 0)[group]
+    return weak & holding(graph.components(graph.within(weak)), confidence > high)
+
+
+def holding(group: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """(pieces,) whether each one's group holds any of the (pieces,) marked."""
+    return (np.bincount(group, marked) > 0)[group]
 
 
 def fill_holes(graph: Graph, chosen: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from torchrs.pu.pieces import Pieces
 # The weights of edge strength, colour and, within colour, lightness. The last tree looks mostly at hue, which
 # joins the sunny and the shaded slope of a roof.
 _TREES = ((1.0, 0.0, 1.0), (0.0, 1.0, 1.0), (0.3, 1.0, 0.2))
-_SMALLEST_M2, _LARGEST_M2 = 12, 6000
+_SMALLEST_M2, _LARGEST_M2 = 12, 100_000
 _ANGLES = np.arange(48) * (2 * math.pi / 48)
 
 

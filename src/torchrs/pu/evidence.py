@@ -13,22 +13,22 @@ from torchrs.pu.survey import Survey
 
 # The log-odds of a candidate are a weighted sum of these terms. scripts/building_weights.py fits the weights.
 WEIGHTS = {
-    "constant": -19.3,
-    "raggedness": -4.06,
-    "rectangularity": 7.72,
-    "width": 2.63,
-    "outline_edge": 3.95,
-    "openness": -1.89,
-    "right_angles": 3.39,
-    "brightness": 9.12,
-    "mottling": -10.58,
-    "vegetation": -1.68,
-    "saturation": 3.04,
-    "blueness": 20.87,
-    "shadow_behind": 1.75,
-    "vegetation_behind": -2.16,
-    "shaded_front": -6.03,
-    "dark_in_front": -2.39,
+    "constant": -20.26,
+    "raggedness": -4.73,
+    "rectangularity": 8.14,
+    "width": 2.74,
+    "outline_edge": 4.79,
+    "openness": -1.75,
+    "right_angles": 3.33,
+    "brightness": 9.28,
+    "mottling": -12.47,
+    "vegetation": -1.76,
+    "saturation": 3.3,
+    "blueness": 21.98,
+    "shadow_behind": 1.81,
+    "vegetation_behind": -2.45,
+    "shaded_front": -8.37,
+    "dark_in_front": -2.4,
 }
 # Nested candidates repeat each other, so their summed odds overstate the case.
 TEMPER = 0.7

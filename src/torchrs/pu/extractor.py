@@ -1,7 +1,7 @@
 """Building extraction with no labels: shadows give samples, a PU learner scores, and two thresholds decide."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from torchrs.pu import binarise, sun
 from torchrs.pu.cues import Cues, Radiometry, find_cues, measure_radiometry, quantiles, rank, typical_edge
 from torchrs.pu.evidence import WEIGHTS, Evidence, Terms, roof_terms, shadow_terms, usual_yellow, weigh
 from torchrs.pu.features import piece_features
-from torchrs.pu.images import Window, enlarge, reduction, to_window
+from torchrs.pu.images import Reduction, Window, enlarge, to_window
 from torchrs.pu.learners import BaggingPU, BiasedSVM, ElkanNoto, PUClassifier
 from torchrs.pu.pieces import SEGMENTERS, piece_width
 from torchrs.pu.survey import Survey
@@ -30,7 +30,11 @@ LEARNERS = ("bagging", "elkan-noto", "biased")
 _SAMPLE, _UNLABELLED = 0.8, 0.2
 # The least share of a sample roof's far side that has shadow beyond it.
 _SHADOWED = 0.2
+# Every building has a piece with this much evidence. Likeness to the samples is not enough.
+_SUPPORTED = 0.3
 _SAMPLES_DRAWN, _UNLABELLED_DRAWN = 500, 2000
+# A scene is open country if less than this share of it lies within this many pieces of a sample.
+_OPEN_SHARE, _NEAR_PIECES = 0.05, 4
 # A scene is mapped only if this much of it has this much evidence, and twice the shadow of a sample.
 _CONVINCING, _LEAST_M2, _LEAST_SHARE = 0.9, 30, 0.001
 # There must also be this many times more shadow behind the roofs than in front. Less than the second is faint.
@@ -65,16 +69,20 @@ class BuildingExtractor(Estimator):
     `fit` learns a scene from itself, or from a list of windows of it. `extract` then maps any part of that scene.
 
     Args:
-        pixel_size: in metres.
+        pixel_size: in metres; the side of a square of a pixel's area.
         sun_azimuth: degrees clockwise from image-up. By default it is estimated.
         segmenter: "slic", "watershed" or "felzenszwalb".
         learner: "bagging", "elkan-noto" or "biased".
         thresholds: the low and the high threshold on confidence. By default they are chosen for the scene.
         min_area: the smallest building, in square metres.
+        aspect: a pixel's height over its width on the ground. Angles are those on the ground.
+        find_collar: whether a margin of pure white or black is taken as nodata.
         weights: replacements for some of `torchrs.pu.evidence.WEIGHTS`.
 
     Attributes:
         sun_azimuth_, thresholds_: the values in use.
+        bands_used_: 4, or 3 if there is no fourth band or it is constant.
+        convincing_area_: the square metres that look convincingly like roofs with shadows.
         refused_: whether the scene's evidence is too weak to map, in which case results are empty.
         warning_: why it was refused, or why its map is doubtful; or None.
     """
@@ -88,23 +96,29 @@ class BuildingExtractor(Estimator):
         *,
         thresholds: Sequence[float] | None = None,
         min_area: float = 12.0,
+        aspect: float = 1.0,
+        find_collar: bool = True,
         weights: dict[str, float] | None = None,
         random_state: Any = 0,
         device: Device = "auto",
     ) -> None:
         self.pixel_size, self.sun_azimuth, self.segmenter, self.learner = pixel_size, sun_azimuth, segmenter, learner
         self.thresholds, self.min_area, self.weights = thresholds, min_area, weights
-        self.random_state, self.device = random_state, device
+        self.aspect, self.find_collar, self.random_state, self.device = aspect, find_collar, random_state, device
 
     @property
     def grid_step(self) -> int:
         """Windows of a scene are cut into the same pieces if their corners lie a multiple of this apart."""
-        return reduction(self.pixel_size) * piece_width(self._metres)
+        return self.reduction.factor * piece_width(self._metres)
+
+    @property
+    def reduction(self) -> Reduction:
+        """How the given pixels become the working ones."""
+        return Reduction.of(self.pixel_size, self.aspect)
 
     @property
     def _metres(self) -> float:
-        """The working pixel size."""
-        return self.pixel_size * reduction(self.pixel_size)
+        return self.reduction.metres
 
     def fit(self, image: Any, valid: Any = None) -> Self:
         """Learn from an image, or a list of windows of one scene. `valid` is False where there is no data."""
@@ -134,7 +148,7 @@ class BuildingExtractor(Estimator):
         return self._results(image, window, scored, stages)
 
     def _window(self, image: Any, valid: Any) -> Window:
-        return to_window(image, valid, reduction(self.pixel_size), resolve_device(self.device, image))
+        return to_window(image, valid, self.reduction, self.find_collar, resolve_device(self.device, image))
 
     def _check(self) -> None:
         check_choice("segmenter", self.segmenter, SEGMENTERS)
@@ -143,10 +157,13 @@ class BuildingExtractor(Estimator):
         if self.sun_azimuth is not None:
             check_number("sun_azimuth", self.sun_azimuth, -360, 360)
         if self.thresholds is not None:
-            if np.shape(self.thresholds) != (2,):
+            pair = self.thresholds.tolist() if isinstance(self.thresholds, np.ndarray | Tensor) else self.thresholds
+            if not isinstance(pair, list | tuple) or len(pair) != 2:
                 raise TorchrsError(f"thresholds must be a low and a high one, not {self.thresholds!r}.")
-            check_number("The low threshold", self.thresholds[0], 0, 1)
-            check_number("The high threshold", self.thresholds[1], self.thresholds[0], 1)
+            check_number("The low threshold", pair[0], 0, 1)
+            check_number("The high threshold", pair[1], pair[0], 1)
+        if not isinstance(self.weights, Mapping | None):
+            raise TorchrsError(f"weights must map the names of terms to numbers, not {self.weights!r}.")
         for name, weight in (self.weights or {}).items():
             check_choice("A weight's name", name, WEIGHTS)
             check_number(f"The weight {name}", weight, -1000, 1000)
@@ -160,7 +177,9 @@ class BuildingExtractor(Estimator):
             raise TorchrsError("The windows must all have the same bands.")
         self._cache, self.n_features_in_ = {}, len(windows[0].image)
         pixels = torch.cat([_some(window.image, window.valid) for window in windows], 1)
-        self.radiometry_ = measure_radiometry(pixels)._asdict()
+        has_infrared = len(pixels) > 3 and pixels[3].max() - pixels[3].min() > 1e-5 * pixels[3].abs().max()
+        self.bands_used_ = 4 if has_infrared else 3
+        self.radiometry_ = measure_radiometry(pixels[: self.bands_used_])._asdict()
         cues = [self._cues(window) for window in windows]
         pairs = list(zip(cues, windows, strict=True))
         self.edge_unit_ = typical_edge(torch.cat([_some(own.edge[None], window.valid) for own, window in pairs], 1))
@@ -176,11 +195,12 @@ class BuildingExtractor(Estimator):
         samples = to_numpy(torch.cat([_is_sample(own) for own in scored]))
         roofs = [own.survey.pieces.area * (own.evidence.pieces.sigmoid() > _SAMPLE) for own in scored]
         shadowed = to_numpy(torch.cat([own.evidence.shadowed for own in scored]))
-        convincing = area[samples & (evidence > _CONVINCING) & (shadowed > 2 * _SHADOWED)].sum()
-        self._judge(convincing, area.sum(), *sun.shadow_sides(surveys, roofs, self.sun_azimuth_))
+        self.convincing_area_ = float(area[samples & (evidence > _CONVINCING) & (shadowed > 2 * _SHADOWED)].sum())
+        self._judge(area.sum(), *sun.shadow_sides(surveys, roofs, self.sun_azimuth_))
         self.learner_: PUClassifier | None = None
         self.thresholds_: tuple[float, ...] | None = None
         if not self.refused_:
+            area = _favour(area, to_numpy(torch.cat([_is_near_sample(own) for own in scored])))
             self._train(torch.cat([own.features for own in scored], 1), samples, evidence, area)
             scored = [own._replace(confidence=self._confidence(own)) for own in scored]
             confidence = to_numpy(torch.cat([self._confidence(own) for own in scored]))
@@ -193,7 +213,7 @@ class BuildingExtractor(Estimator):
         return WEIGHTS | (self.weights or {})
 
     def _cues(self, window: Window) -> Cues:
-        return find_cues(window.image, window.valid, Radiometry(**self.radiometry_))
+        return find_cues(window.image[: self.bands_used_], window.valid, Radiometry(**self.radiometry_))
 
     def _survey(self, cues: Cues, window: Window) -> Survey:
         return Survey(cues, window.valid, Radiometry(**self.radiometry_), self.edge_unit_, self._metres, self.segmenter)
@@ -202,8 +222,8 @@ class BuildingExtractor(Estimator):
         terms = terms | shadow_terms(survey, self.sun_azimuth_)
         return _Scored(survey, weigh(survey, terms, self._weights), piece_features(survey, terms, self.sun_azimuth_))
 
-    def _judge(self, convincing_area: float, area: float, shadow_behind: float, shadow_before: float) -> None:
-        is_bare = convincing_area < max(_LEAST_M2, _LEAST_SHARE * area)
+    def _judge(self, area: float, shadow_behind: float, shadow_before: float) -> None:
+        is_bare = self.convincing_area_ < max(_LEAST_M2, _LEAST_SHARE * area)
         self.refused_ = bool(is_bare or shadow_behind < _SHADOW_RATIO * shadow_before)
         self.warning_: str | None = None
         if self.refused_:
@@ -218,11 +238,12 @@ class BuildingExtractor(Estimator):
     def _train(self, features: Tensor, samples: np.ndarray, evidence: np.ndarray, area: np.ndarray) -> None:
         random = check_random_state(self.random_state)
 
-        def draw(among: np.ndarray, count: int) -> np.ndarray:
-            return random.choice(np.flatnonzero(among), count, p=area[among] / area[among].sum())
+        def draw(weights: np.ndarray, count: int) -> np.ndarray:
+            among = np.flatnonzero(weights)
+            return random.choice(among, count, p=weights[among] / weights[among].sum())
 
-        ground = evidence <= max(_UNLABELLED, np.quantile(evidence, 0.1))
-        rows = np.concatenate([draw(samples, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
+        ground = area * (evidence <= max(_UNLABELLED, np.quantile(evidence, 0.1)))
+        rows = np.concatenate([draw(area * samples, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
         self.levels_ = to_numpy(quantiles(features[:, :: 1 + features.shape[1] // 2000], 32))
         # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
         options: dict[str, Any] = {"C": 0.5, "gamma": 24 / len(features), "device": str(features.device)}
@@ -254,6 +275,7 @@ class BuildingExtractor(Estimator):
         graph = binarise.Graph(*map(to_numpy, parts))
         chosen = binarise.fill_holes(graph, binarise.two_thresholds(graph, to_numpy(confidence), *self.thresholds_))
         groups = binarise.separate(graph, chosen, to_numpy(scored.evidence.same_roof > 0.5))
+        chosen &= binarise.holding(groups, to_numpy(scored.evidence.pieces.sigmoid() > _SUPPORTED))
         painted = to_numpy(pieces.paint(to_tensor((groups + 1) * chosen, confidence.device, torch.int32)))
         return to_tensor(binarise.number_buildings(painted, self.min_area / metres**2), confidence.device)
 
@@ -274,7 +296,7 @@ class BuildingExtractor(Estimator):
             }
 
         def returned(result: Tensor) -> Array:
-            return like(enlarge(result, window, reduction(self.pixel_size)), image)
+            return like(enlarge(result, window, self.reduction), image)
 
         return Buildings(returned(labels), returned(confidence), {name: returned(step) for name, step in steps.items()})
 
@@ -283,6 +305,21 @@ def _is_sample(scored: _Scored) -> Tensor:
     """(pieces,) whether each is surely on a roof, which has a shadow and is no plant."""
     evidence = scored.evidence
     return (evidence.pieces.sigmoid() > _SAMPLE) & (evidence.shadowed > _SHADOWED) & (scored.survey.vegetation < 0.9)
+
+
+def _is_near_sample(scored: _Scored) -> Tensor:
+    """(pieces,) whether each is within a few pieces of a sample."""
+    pieces = scored.survey.pieces
+    return pieces.smooth(_is_sample(scored).float(), pieces.length, _NEAR_PIECES) > 0
+
+
+def _favour(area: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """(pieces,) weights in place of areas. In open country, the pieces near samples weigh as much as all the rest.
+
+    The learner would otherwise see none of the ground beside the roofs, and the thresholds would sink.
+    """
+    share = area[near].sum() / area.sum()
+    return area * np.where(near, 1 - share, share) if share < _OPEN_SHARE else area
 
 
 def _some(image: Tensor, valid: Tensor) -> Tensor:

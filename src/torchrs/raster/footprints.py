@@ -23,6 +23,7 @@ from torchrs.raster.grid import Grid, Tile
 
 _LAYER = "buildings"
 _JOURNALS = ("-wal", "-shm", "-journal")
+_MOST_SKEW = math.sin(math.radians(15))
 
 
 class Compass:
@@ -30,6 +31,7 @@ class Compass:
 
     Attributes:
         pixel_size: the side in metres of a square of a pixel's area, or None without a CRS.
+        aspect: a pixel's height over its width on the ground.
     """
 
     def __init__(self, grid: Grid) -> None:
@@ -38,6 +40,16 @@ class Compass:
             np.diag([1.0, -1.0]) if grid.transform.is_identity else np.reshape(~grid.transform, (3, 3))[:2, :2]
         )
         self.pixel_size: float | None = None
+        self._locate(grid)
+        ground = np.linalg.inv(self._steps)
+        width, height = np.linalg.norm(ground, axis=0)
+        if abs(ground[:, 0] @ ground[:, 1]) > _MOST_SKEW * width * height:
+            raise TorchrsError("The pixels are skewed on the ground, and so are roofs. Reproject the scene, as to UTM.")
+        self.aspect = float(height / width)
+        # Angles in the image are measured as if its pixels had been made square.
+        self._steps = np.diag([width, height]) @ self._steps
+
+    def _locate(self, grid: Grid) -> None:
         centre = Tile(grid.rows // 2, grid.cols // 2, 1, 1)
         if grid.transform.is_identity or (areas := grid.pixel_areas(centre)) is None or not areas[0] > 0:
             return
@@ -84,7 +96,8 @@ class Tracer:
         area, total = (np.bincount(numbers, values, count + 1) for values in (ground, ground * confidence[mask]))
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             traced = list(shapes(parts, mask, transform=Affine.translation(tile.col, tile.row)))
-        right, bottom, complete = tile.col + tile.cols, tile.row + tile.rows, []
+        right, bottom = tile.col + tile.cols, tile.row + tile.rows
+        complete: list[Footprint] = []
         inside = shapely.box(tile.col, tile.row, right, bottom)
         for geometry, value in traced:
             # An outline may touch itself at a corner, which a zero buffer turns into a valid hole.
