@@ -19,7 +19,7 @@ import datasets
 SIDE, BANDS = 10_980, 10
 JOBS = {
     "svm": "--method svm",
-    "dlsvm": "--method dlsvm",
+    "dlsvm": "--method dlsvm -p n_neighbors=32",
     "gmm-nbc": "--method gmm-nbc",
     "tan": "--method tan",
     "matched-mrf": "--method svm --features matched --smooth mrf",

@@ -73,24 +73,28 @@ def solve(
         part = duals.select(small, most)
         steps[small] = solve_whole(table, kernel, part, tol, max_steps)
         duals.update(small, part)
-
-        def solve_large(chosen: Tensor) -> None:
-            for group, rows in row_sources(table, kernel, duals, chosen, _weight(problems, tol)):
-                part = duals.select(group, rows.variables)
-                steps[group] += solve_by_working_sets(rows, part, tol, max_steps - int(steps[group].max()))
-                duals.update(group, part)
-
-        solve_large(is_large.nonzero()[:, 0])
-        if table.dtype == torch.float32 and len(blurred := (is_large & _blurred(samples, duals, tol)).nonzero()[:, 0]):
+        _solve_large(samples, problems, duals, is_large, steps, tol, max_steps)
+        if table.dtype == torch.float32 and (blurred := is_large & _blurred(samples, duals, tol)).any():
             # What is left to do after this is small, and so are its rounding errors.
             part = duals.select(blurred)
             _recompute(part, sign[blurred], samples.exact, samples.kernel)
             duals.update(blurred, part)
-            solve_large(blurred)
+            _solve_large(samples, problems, duals, blurred, steps, tol, max_steps)
 
     top, bottom = gap_ends(duals)
     gap = (top - bottom).clamp(min=0)
     return Solution(beta.abs(), _bias(duals, top, bottom), gap, steps, gap < tol)
+
+
+def _solve_large(
+    samples: Samples, problems: Problems, duals: Duals, chosen: Tensor, steps: Tensor, tol: float, max_steps: int
+) -> None:
+    """Improve the (batch,) chosen duals by working sets, adding to their `steps`."""
+    sources = row_sources(*_table(samples, problems, tol), duals, chosen.nonzero()[:, 0], _weight(problems, tol))
+    for group, rows in sources:
+        part = duals.select(group, rows.variables)
+        steps[group] += solve_by_working_sets(rows, part, tol, max_steps - int(steps[group].max()))
+        duals.update(group, part)
 
 
 def _blurred(samples: Samples, duals: Duals, tol: float) -> Tensor:

@@ -18,7 +18,7 @@ from torchrs.raster.grid import Tile
 from torchrs.raster.pipeline import choose_tile_size, read_ahead, write_behind
 from torchrs.raster.scene import Scene, Source, open_scene
 from torchrs.raster.writer import check_geotiff_names, raster_writer
-from torchrs.workflow.journal import Journal, open_journal
+from torchrs.workflow.journal import open_journal
 from torchrs.workflow.mapper import LAYERS, Mapper, Results
 from torchrs.workflow.model import Model, load
 from torchrs.workflow.registry import SMOOTHERS, Parameters, build, is_fuzzy, split_parameters
@@ -163,7 +163,7 @@ def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, de
         fresh = set(missing)
 
         def write(tile: Tile, results: Results) -> None:
-            if tile in fresh and totals.get("pixels", results["pixels"])[0] + results["pixels"][0]:
+            if tile in fresh and results["pixels"][0]:
                 journal.store(tile, results)
             for key, values in results.items():
                 if key in writers:
@@ -172,18 +172,13 @@ def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, de
                     totals[key] = totals.get(key, 0) + values
 
         computed = stack.enter_context(closing(compute(missing))) if missing else ()  # type: ignore[type-var]
-        write_behind(
-            chain(_replay(journal, [t for t in tiles if t not in fresh]), computed), write, len(tiles), "Mapping"
-        )
+        replayed: Iterator[tuple[Tile, Any]] = ((tile, journal.fetch(tile)) for tile in tiles if tile not in fresh)
+        write_behind(chain(replayed, computed), write, len(tiles), "Mapping")
         if not totals["pixels"][0]:
             raise TorchrsError("The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it.")
     model.inputs.warn_of_drift(totals["strays"] / max(totals["pixels"][1], 1), scene.band_names)
     place = describe_device(mapper.device) if is_local else f"Dask workers ({', '.join(devices)})"
     return _result(os.fspath(options.output), place, mapper, totals)
-
-
-def _replay(journal: Journal, tiles: list[Tile]) -> Iterator[tuple[Tile, Any]]:
-    return ((tile, journal.fetch(tile)) for tile in tiles)
 
 
 def _result(path: str, device: str, mapper: Mapper, totals: dict[str, np.ndarray]) -> MapResult:
