@@ -111,8 +111,6 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    if arguments.record and arguments.match:
-        parser.error("--record takes whole suites, so it cannot go with --match")
 
     sound, records = True, []
     for name in arguments.suites or SUITES:
@@ -121,6 +119,9 @@ def main() -> int:
         records += results["cases"]
         if arguments.record and results["cases"]:
             file = DOCS / "benchmarks" / f"{resolve_device(arguments.device).type}-{name}.json"
+            if arguments.match and file.exists():
+                cases = json.loads(file.read_text())["cases"] + results["cases"]
+                results["cases"] = list({case["name"]: case for case in cases}.values())
             file.write_text(json.dumps(results, indent=1) + "\n")
             page = DOCS / "benchmarks.md"
             page.write_text(page.read_text().partition(MARK)[0] + MARK + "\n" + render())

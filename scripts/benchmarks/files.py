@@ -102,11 +102,10 @@ def _north_carolina(device: str) -> Run:
 
 
 def _on_workers(workers: int) -> Run:
-    from distributed import LocalCluster
+    from torchrs.workflow.workers import local_cluster
 
     scene, labels = _scene(SIDE)
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    address = _KEPT.enter_context(LocalCluster(n_workers=workers, **options)).scheduler_address
+    address = _KEPT.enter_context(local_cluster(workers, 1)).scheduler_address
     model, output = torchrs.train(scene, labels, params=SVM, folds=0), scene.with_name(f"{workers}.tif")
     return lambda: torchrs.predict(model, scene, output, scheduler=address, device="cpu", overwrite=True).path
 

@@ -130,6 +130,9 @@ def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, de
         model, scene.grid, smoother, tuple(options.paths), alpha, resolve_device(device if is_local else "cpu")
     )
     size = choose_tile_size(mapper.planes, options.tile_size)
+    if not is_local and options.tile_size is None:
+        # With more tiles, workers finish closer together.
+        size = min(size, 512)
     tiles, totals = scene.grid.tiles(size), dict[str, Any]()
     settings = smoother and smoother.get_params() | {"device": None}
     fingerprint = {

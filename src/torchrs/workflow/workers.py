@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+import dask
 import torch
 from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_worker
 
@@ -53,13 +54,21 @@ def _run_tile(job: str, tile: tuple[int, int, int, int]) -> Results:
     return get_worker().plugins[job].run(Tile(*tile))
 
 
+def local_cluster(workers: int, threads: int) -> LocalCluster:
+    """Worker processes on this machine, reachable only from it."""
+    # Dask's default makes malloc return every large array to the system, and each tile then pays for page faults.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        return LocalCluster(
+            n_workers=workers, threads_per_worker=threads, host="127.0.0.1", memory_limit=0, dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        )  # fmt: skip
+
+
 def _connect(scheduler: Any, devices: Sequence[str], stack: ExitStack) -> Client:
     if isinstance(scheduler, Client):
         return scheduler
     if scheduler is None:
-        threads = max(1, torch.get_num_threads() // len(devices))
-        local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
-        scheduler = stack.enter_context(LocalCluster(n_workers=len(devices), threads_per_worker=threads, **local))
+        scheduler = stack.enter_context(local_cluster(len(devices), max(1, torch.get_num_threads() // len(devices))))
     try:
         return stack.enter_context(Client(scheduler, set_as_default=False, timeout=10))
     except (OSError, ValueError) as error:
