@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 HAS_CUDA = torch.cuda.is_available()
 if not HAS_CUDA:
@@ -11,7 +12,8 @@ if not HAS_CUDA:
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers share the cores, and threads that spin while they wait would starve each other.
     torch.set_num_threads(1)
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+    threadpool_limits(1)
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not HAS_CUDA, reason="needs a GPU"))
 

@@ -61,6 +61,11 @@ def threaded(work: Callable[..., None]) -> Callable[..., None]:
         arrays = [a.contiguous().numpy() if isinstance(a, torch.Tensor) else a for a in arguments]
         # One launch fills every core, and Numba's fallback thread pool is not re-entrant.
         with _LAUNCH, event.install_listener("numba:compile", _NOTICE):
+            # Numba would wake every core whatever PyTorch's setting, and its first call overwrites that setting.
+            threads = torch.get_num_threads()
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
             compiled(_thread_count(tasks), tasks, np.zeros(1, np.int64), *arrays)
 
     return launch
