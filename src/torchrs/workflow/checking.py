@@ -1,72 +1,27 @@
 """Checking this device against the CPU path and scikit-learn, on the user's own pixels."""
 
 import time
+import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.neighbors import KernelDensity, KNeighborsClassifier, NearestNeighbors
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 from torchrs.core.device import Device, describe_device, resolve_device
 from torchrs.core.errors import check_choice
 from torchrs.core.files import PathLike
 from torchrs.core.progress import job
 from torchrs.raster.scene import Source
-from torchrs.workflow.registry import CHECKED, METHODS, build
+from torchrs.workflow.counterparts import FITTED_ONCE, counterparts
+from torchrs.workflow.registry import CHECKED
 from torchrs.workflow.sampling import sample, sample_unlabelled
+from torchrs.workflow.training import require_two_classes
 
 AGREEMENT = 0.995
 _PIXELS = 2000
-
-
-class _SVCPerPixel(BaseEstimator):
-    def __init__(self, n_neighbors: int, C: float, gamma: float) -> None:
-        self.n_neighbors, self.C, self.gamma = n_neighbors, C, gamma
-
-    def fit(self, X: np.ndarray, y: np.ndarray) -> "_SVCPerPixel":
-        self.X_, self.y_ = X, y
-        return self
-
-    def predict(self, queries: np.ndarray) -> np.ndarray:
-        near = NearestNeighbors(n_neighbors=self.n_neighbors).fit(self.X_).kneighbors(queries, return_distance=False)
-        labels = self.y_[near[:, 0]]
-        for at in np.flatnonzero((self.y_[near] != labels[:, None]).any(1)):
-            svm = SVC(C=self.C, gamma=self.gamma).fit(self.X_[near[at]], self.y_[near[at]])
-            labels[at] = svm.predict(queries[at, None])[0]
-        return labels
-
-
-class _Parzen(BaseEstimator):
-    def __init__(self, sigma: float) -> None:
-        self.sigma = sigma
-
-    def fit(self, X: np.ndarray, y: np.ndarray) -> "_Parzen":
-        self.classes_, self.counts_ = np.unique(y, return_counts=True)
-        self.densities_ = [KernelDensity(bandwidth=self.sigma, leaf_size=len(X)).fit(X[y == c]) for c in self.classes_]
-        return self
-
-    def predict(self, queries: np.ndarray) -> np.ndarray:
-        scores = np.column_stack([density.score_samples(queries) for density in self.densities_])
-        return self.classes_[(scores + np.log(self.counts_)).argmax(1)]
-
-
-def _counterpart(method: str, X: np.ndarray) -> tuple[dict[str, Any], Any]:
-    """Parameters for a method, and the scikit-learn estimator that should then give the same labels."""
-    svm = {"C": 10.0, "gamma": 1 / X.shape[1]}
-    sigma = 0.2 * X.shape[1] ** 0.5
-    few, many = {"n_neighbors": min(5, len(X))}, {"n_neighbors": min(32, len(X))}
-    pairs: dict[str, tuple[dict[str, Any], Any]] = {
-        "svm": (svm, SVC(**svm)),
-        "knn": (few, KNeighborsClassifier(**few)),
-        "mlc": ({"shrinkage": 1.0}, LinearDiscriminantAnalysis("lsqr")),
-        "pnn": ({"sigma": sigma}, _Parzen(sigma)),
-        "knnsvm": (many | svm, _SVCPerPixel(many["n_neighbors"], **svm)),
-    }
-    return pairs[method]
 
 
 class Comparison(NamedTuple):
@@ -74,7 +29,7 @@ class Comparison(NamedTuple):
     device: str
     against: str
     agreement: float  # the share of pixels with the same label
-    speed_up: float  # of fitting and predicting, warm
+    speed_up: float  # warm; of fitting and predicting, or of predicting alone for a method that is fitted once
 
     @property
     def passed(self) -> bool:
@@ -99,6 +54,7 @@ def check(
     for method in methods:
         check_choice("method", method, CHECKED)
     samples = sample(scene, labels, field, seed=seed, **sampling)
+    require_two_classes(samples)
     scaler, random = StandardScaler().fit(samples.X), np.random.default_rng(seed)
     # Whole-number bands put many samples at the same distance, and libraries break such ties differently.
     X, queries = (
@@ -108,20 +64,26 @@ def check(
     comparisons = []
     with job("Checking", len(methods or CHECKED)) as report:
         for done, method in enumerate(methods or CHECKED, 1):
-            parameters, reference = _counterpart(method, X)
-            ours = build(METHODS, method, parameters, place, seed)
-            peers = {"torchrs on the CPU": clone(ours).set_params(device="cpu")} if place.type != "cpu" else {}
-            seconds, mapped = _timed(ours, X, samples.y, queries)
+            ours, reference = counterparts(method, X, samples.y, place, seed)
+            peers = {"torchrs on the CPU": deepcopy(ours).set_params(device="cpu")} if place.type != "cpu" else {}
+            training = None if method in FITTED_ONCE else (X, samples.y)
+            seconds, mapped = _timed(ours, training, queries)
             for name, peer in (peers | {"scikit-learn": reference}).items():
-                peer_seconds, expected = _timed(peer, X, samples.y, queries)
+                peer_seconds, expected = _timed(peer, training, queries)
                 agreement = float(np.mean(mapped == expected))
                 comparisons.append(Comparison(method, describe_device(place), name, agreement, peer_seconds / seconds))
             report(done)
     return comparisons
 
 
-def _timed(estimator: Any, X: np.ndarray, y: np.ndarray, queries: np.ndarray) -> tuple[float, np.ndarray]:
-    estimator.fit(X, y).predict(queries[:200])
-    start = time.perf_counter()
-    labels = estimator.fit(X, y).predict(queries)
+def _timed(estimator: Any, training: tuple[np.ndarray, ...] | None, queries: np.ndarray) -> tuple[float, np.ndarray]:
+    """The seconds and the labels of a run, after a short one to warm up."""
+    with warnings.catch_warnings():
+        # EM is stopped after a fixed number of steps, so that both sides take the same ones.
+        warnings.filterwarnings("ignore", "(EM|Best performing initialization) did not converge", ConvergenceWarning)
+        for part in (queries[:200], queries):
+            start = time.perf_counter()
+            if training is not None:
+                estimator.fit(*training)
+            labels = estimator.predict(part)
     return time.perf_counter() - start, labels

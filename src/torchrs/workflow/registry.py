@@ -48,8 +48,8 @@ FEATURES = {
 }
 # scikit-learn's random forest, as a baseline. It maps, but cannot be saved.
 FOREST = "rf"
-# The methods that `torchrs check` can compare with scikit-learn.
-CHECKED = ("svm", "knn", "knnsvm", "mlc", "pnn")
+# The methods that `torchrs check` can compare with scikit-learn. "gmm" is the EM behind all the mixtures.
+CHECKED = ("svm", "knn", "knnsvm", "mlc", "pnn", "nb", "gmm", "gmm-nbc")
 SMOOTHERS = {"mrf": Entry("bayes.MRF"), "majority": Entry("bayes.Majority")}
 # Everything that a model file may hold, by class name.
 SAVED = {
