@@ -1,6 +1,7 @@
-"""Time torchrs against its peers.
+"""Time torchrs against its peers, and rank the cases by their speed-up.
 
-    python scripts/benchmark.py [SUITE ...] [--match TEXT] [--device cuda] [--record]
+    python scripts/benchmark.py [SUITE ...] [--match TEXT] [--device cuda] [--plot speed.png]
+    python scripts/benchmark.py --scene IMAGE... --labels PATH [--field NAME] --plot speed.png
 
 --record stores the results under docs/benchmarks/ and rewrites the tables of docs/benchmarks.md from them.
 """
@@ -12,20 +13,24 @@ import platform
 import re
 import sys
 import traceback
+import warnings
+from collections.abc import Iterable
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-import benchmarks
-from benchmarks.harness import measure
+from benchmarks import scenes, suites, tables
+from benchmarks.harness import Case, measure
 from datasets import Missing
 
 from torchrs.core.device import describe_device, resolve_device
+from torchrs.core.errors import TorchrsError
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- Everything below is written by scripts/benchmark.py -->"
-SUITES = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "harness"]
-PACKAGES = "torch numba triton numpy scikit-learn scikit-learn-intelex faiss-cpu faiss-gpu scikit-image pomegranate pgmpy pulearn pymaxflow scikit-fuzzy rasterio"  # noqa: E501
+SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+ON_ANY_SCENE = ["methods", "features", "commands"]
+PACKAGES = "torch numba triton numpy scipy scikit-learn scikit-learn-intelex faiss-cpu faiss-gpu scikit-image pomegranate pgmpy pulearn pymaxflow scikit-fuzzy rasterio"  # noqa: E501
 
 
 def machine(device: str) -> dict[str, Any]:
@@ -39,94 +44,77 @@ def machine(device: str) -> dict[str, Any]:
     }
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+def record(suite: Any, device: str, case: tables.Record) -> None:
+    """Store a case in place of its last run, and write the docs' tables again."""
+    file = DOCS / "benchmarks" / f"{resolve_device(device).type}-{suite.__name__.rpartition('.')[2]}.json"
+    earlier = json.loads(file.read_text())["cases"] if file.exists() else []
+    lines = ",\n".join(map(json.dumps, {tables.title(own): own for own in (*earlier, case)}.values()))
+    head = json.dumps({"title": suite.__doc__.splitlines()[0].rstrip("."), **machine(device)})
+    file.write_text(f'{head[:-1]}, "cases": [\n{lines}\n]}}\n')
+
+    page, results = DOCS / "benchmarks.md", [json.loads(own.read_text()) for own in sorted(file.parent.glob("*.json"))]
+    parts = [f"## {r['title']}\n\n{r['processor']}, {r['device']}.\n\n{tables.table(r['cases'])}" for r in results]
+    page.write_text("\n\n".join([page.read_text().partition(MARK)[0] + MARK, *parts]) + "\n")
 
 
-def row(record: dict[str, Any]) -> str:
-    cells = [record["name"], duration(record["seconds"]), "", "", "", ""]
-    if peers := record["peers"]:
-        fastest = min(peers, key=lambda name: peers[name]["seconds"])
-        seconds, agreement = peers[fastest]["seconds"], next(iter(peers.values()))["agreement"]
-        verdict = f"{agreement:.2%}" + ("" if record["agrees"] else " (too low)")
-        cells[2:] = fastest, duration(seconds), f"{seconds / record['seconds']:.1f}x", verdict
-    return f"| {' | '.join(cells)} |"
-
-
-def render() -> str:
-    """The docs' tables, from the recorded results."""
-    lines = []
-    for file in sorted((DOCS / "benchmarks").glob("*.json")):
-        results = json.loads(file.read_text())
-        lines += ["", f"## {results['title']}", "", f"{results['processor']}, {results['device']}.", ""]
-        lines += [
-            "| Work | torchrs | Fastest peer | Its time | Speed-up | Agreement |",
-            "|---|--:|---|--:|--:|--:|",
-        ]
-        lines += [row(record) for record in results["cases"]]
-    return "\n".join(lines) + "\n"
-
-
-def plot(records: list[dict[str, Any]], path: str) -> None:
-    """A bar for each case that has a peer, the smallest speed-up on top."""
-    from matplotlib.figure import Figure
-
-    ratios = {r["name"]: min(p["seconds"] for p in r["peers"].values()) / r["seconds"] for r in records if r["peers"]}
-    names = sorted(ratios, key=ratios.__getitem__, reverse=True)
-    axes = Figure((12, 1 + 0.22 * len(names)), layout="constrained").add_subplot()
-    axes.barh([name.replace("`", "") for name in names], [ratios[name] - 1 for name in names], left=1)
-    axes.set(xscale="log", xlabel="Speed-up over the fastest peer")
-    axes.tick_params(labelsize=8)
-    axes.figure.savefig(path)
-
-
-def run_suite(name: str, device: str, match: str, peers: bool) -> tuple[dict[str, Any], bool]:
-    """A suite's results, and whether all its cases ran and agreed. A failing case does not stop the others."""
-    suite, records, sound = import_module(f"benchmarks.{name}"), [], True
-    for case in suite.cases(device):
-        if match not in case.name:
+def run(cases: Iterable[Case], arguments: argparse.Namespace) -> Iterable[tables.Record | None]:
+    """The record of each case that is wanted, or None for one that fails, which does not stop the others."""
+    for case in cases:
+        if not re.search(arguments.match, f"{case.name}, {case.scene}"):
             continue
-        case.peers = case.peers if peers else {}
+        case.peers = {} if arguments.no_peers else case.peers
         try:
-            records.append(measure(case))
+            yield measure(case)
         except (ImportError, Missing) as error:
             print(f"  skipped {case.name}: {error}")
         except Exception:
-            traceback.print_exc()
-            sound = False
-        else:
-            print(row(records[-1]), flush=True)
-            sound &= records[-1]["agrees"]
-    return {"title": suite.__doc__.splitlines()[0].rstrip("."), **machine(device), "cases": records}, sound
+            print(f"  failed {case.name}: {traceback.format_exc()}")
+            yield None
 
 
-def main() -> int:
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--match", default="", help="only cases whose name holds this text")
+    parser.add_argument("--scene", nargs="+", type=Path, metavar="IMAGE", help="your own scene, with --labels")
+    parser.add_argument("--labels", type=Path)
+    parser.add_argument("--field")
+    parser.add_argument("--match", default="", metavar="REGEX", help="only cases whose name holds this")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--no-peers", action="store_true", help="time torchrs alone")
     parser.add_argument("--plot", metavar="PNG", help="draw the speed-ups")
     parser.add_argument("--record", action="store_true")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(SUITES):
-        parser.error(f"no such suite: {', '.join(unknown)}")
+    allowed = ON_ANY_SCENE if arguments.scene else SUITES
+    if unknown := set(arguments.suites) - set(allowed):
+        parser.error(f"choose among the suites {', '.join(allowed)}; not {', '.join(unknown)}")
+    if bool(arguments.scene) != bool(arguments.labels) or (arguments.scene and arguments.record):
+        parser.error("--scene goes with --labels, and without --record")
+    try:
+        has_gpu = resolve_device(arguments.device).type == "cuda"
+        arguments.own = [[scenes.Own(arguments.scene, arguments.labels, arguments.field)]] if arguments.scene else []
+    except TorchrsError as error:
+        parser.error(str(error))
+    arguments.suites = arguments.suites or [name for name in allowed if has_gpu or name != "gpu"]
+    return arguments
 
-    sound, records = True, []
-    for name in arguments.suites or SUITES:
-        results, suite_is_sound = run_suite(name, arguments.device, arguments.match, not arguments.no_peers)
-        sound &= suite_is_sound
-        records += results["cases"]
-        if arguments.record and results["cases"]:
-            file = DOCS / "benchmarks" / f"{resolve_device(arguments.device).type}-{name}.json"
-            if arguments.match and file.exists():
-                cases = json.loads(file.read_text())["cases"] + results["cases"]
-                results["cases"] = list({case["name"]: case for case in cases}.values())
-            file.write_text(json.dumps(results, indent=1) + "\n")
-            page = DOCS / "benchmarks.md"
-            page.write_text(page.read_text().partition(MARK)[0] + MARK + "\n" + render())
+
+def main() -> int:
+    arguments, records, sound = parse(), [], True
+    warnings.simplefilter("ignore")
+    print(tables.HEADER)
+    for name in arguments.suites:
+        suite = import_module(f"{suites.__name__}.{name}")
+        for result in run(suite.cases(arguments.device, *arguments.own), arguments):
+            sound &= result is not None and result["agrees"]
+            if result is not None:
+                records.append(result)
+                print(tables.row(result), flush=True)
+                if arguments.record:
+                    record(suite, arguments.device, result)
+    if ranked := tables.ranked(records):
+        print("\nBy speed-up, the smallest first:\n", tables.HEADER, *map(tables.row, ranked), sep="\n")
     if arguments.plot:
-        plot(records, arguments.plot)
+        tables.plot(records, arguments.plot)
     return 0 if sound else 1
 
 

@@ -1,1 +1,1 @@
-"""Benchmark suites. Each module with a `cases(device)` generator is one."""
+"""The benchmark runner's parts: timing, scenes, peers, tables and the suites."""

@@ -1,14 +1,16 @@
 """Timing torchrs and its peers on the same work, and checking that they agree."""
 
-import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from datasets import Data, Missing
 
@@ -19,13 +21,23 @@ def same_labels(ours: Any, theirs: Any) -> float:
     return float(np.mean(np.asarray(ours) == np.asarray(theirs)))
 
 
+def as_accurate(truth: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> float:
+    """1 less whatever accuracy torchrs lacks, on as many samples as have a truth."""
+    return min(1.0, 1 + same_labels(ours[: len(truth)], truth) - same_labels(theirs[: len(truth)], truth))
+
+
+def same_values(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float(np.isclose(ours, theirs, rtol=1e-3, atol=1e-3).mean())
+
+
 @dataclass
 class Case:
     """One job.
 
     `ours` and each of `peers` set the job up, untimed, and return the function to time. A set-up that raises
     ImportError or Missing is skipped. `agreement` scores our result against a peer's, from 0 to 1, and must
-    reach `least` for the first peer that runs, which is the reference.
+    reach `least` for the first peer that runs, which is the reference. Cases with a `scene` make a table with
+    a column for each.
     """
 
     name: str
@@ -33,6 +45,7 @@ class Case:
     peers: dict[str, Callable[[], Run]] = field(default_factory=dict)
     agreement: Callable[[Any, Any], float] = same_labels
     least: float = 0.995
+    scene: str = ""
 
 
 def fitting(model: Any, load: Callable[[], Data]) -> Run:
@@ -42,7 +55,8 @@ def fitting(model: Any, load: Callable[[], Data]) -> Run:
 
 def predicting(model: Any, load: Callable[[], Data], method: str = "predict") -> Run:
     data = load()
-    return partial(getattr(model.fit(data.X, data.y), method), data.X_test)
+    model.fit(data.X, data.y)
+    return partial(getattr(model, method), data.X_test)
 
 
 def same_predictions(load: Callable[[], Data], *models: Any) -> float:
@@ -50,51 +64,54 @@ def same_predictions(load: Callable[[], Data], *models: Any) -> float:
     return same_labels(*(model.predict(load().X_test[:3000]) for model in models))
 
 
-def best_time(run: Run, budget: float = 1.0) -> tuple[float, Any]:
-    """The fastest of as many runs as fit the budget in seconds: two at least, unless one takes over ten."""
+def _timed(run: Run) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = run()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def _watch_memory(done: Event) -> int:
+    """The most bytes that this process and its children add until `done`, looking every 10 ms."""
+    own, sizes = psutil.Process(), list[int]()
+    while not sizes or not done.wait(0.01):
+        with suppress(psutil.Error):
+            sizes.append(sum(process.memory_info().rss for process in (own, *own.children(recursive=True))))
+    return max(sizes) - sizes[0]
+
+
+def time_run(run: Run, budget: float = 0.5) -> tuple[dict[str, float], Any]:
+    """The best time, the memory added at the peak, and the result.
+
+    The first run warms up and shows the memory. Unless it takes over ten seconds, more fill the budget.
+    """
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+    with ThreadPoolExecutor(1) as pool:
+        memory = pool.submit(_watch_memory, done := Event())
+        try:
+            first, result = _timed(run)
+        finally:
+            done.set()
     times: list[float] = []
-    while len(times) < 50 and sum(times) < (10 if len(times) == 1 else budget):
-        start = time.perf_counter()
-        result = run()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
-def added_memory(run: Run) -> int | None:
-    """Megabytes by which a run raises this process's peak memory, where Linux tells. It is also the warm-up."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        run()
-        return None
-    status.with_name("clear_refs").write_text("5")
-    before = int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0])
-    run()
-    return (int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) - before) // 1000
+    while (first < 10 or torch.cuda.is_available()) and len(times) < 50 and sum(times) < budget:
+        times.append(_timed(run)[0])
+    figures = {"seconds": round(min([first, *times]), 6), "megabytes": memory.result() // 10**6}
+    if torch.cuda.is_available():
+        figures["gpu_megabytes"] = torch.cuda.max_memory_allocated() // 10**6
+    return figures, result
 
 
 def measure(case: Case) -> dict[str, Any]:
     """Time a case, as a record for the results file."""
-    run = case.ours()
-    megabytes = added_memory(run)
-    seconds, result = best_time(run)
-    peers = {}
+    (figures, result), peers = time_run(case.ours()), {}
     for name, set_up in case.peers.items():
         try:
-            peer_seconds, theirs = best_time(set_up())
+            peer_figures, theirs = time_run(set_up())
         except (ImportError, Missing) as error:
             print(f"  skipped {name}: {error}")
             continue
-        peers[name] = {
-            "seconds": round(peer_seconds, 6),
-            "agreement": round(case.agreement(result, theirs), 5),
-        }
+        peers[name] = peer_figures | {"agreement": round(case.agreement(result, theirs), 5)}
     agrees = all(peer["agreement"] >= case.least for peer in list(peers.values())[:1])
-    return {
-        "name": case.name,
-        "seconds": round(seconds, 6),
-        "added_megabytes": megabytes,
-        "peers": peers,
-        "agrees": agrees,
-    }
+    return {"name": case.name, "scene": case.scene, **figures, "peers": peers, "agrees": agrees}

@@ -1,44 +1,43 @@
-"""Gaussian mixtures and maximum likelihood."""
+"""Gaussian mixtures."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
-import datasets
 import numpy as np
 import sklearn.mixture
 import torch
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
-from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.harness import Case, Run, predicting
-from torchrs.bayes import GaussianMixture, MaximumLikelihood
+from benchmarks.harness import Case, Run
+from torchrs.bayes import GaussianMixture
 
 COMPONENTS = 16
 STEPS = 5
+SETTINGS = {"n_components": COMPONENTS, "max_iter": STEPS, "tol": 0, "init_params": "random_from_data"}
 
 
-def _overlapping(samples: int, features: int) -> np.ndarray:
+def overlapping(samples: int, features: int) -> np.ndarray:
     """Clusters that overlap, so that every component has a share in most samples."""
     random = np.random.default_rng(0)
     means = 2.5 * random.normal(size=(COMPONENTS, features)) / np.sqrt(features)
     return (means[random.integers(COMPONENTS, size=samples)] + random.normal(size=(samples, features))).astype("f4")
 
 
-def _em(make: Callable[..., Any], load: Callable[[], np.ndarray]) -> Run:
-    X = load()
-    model = make(
-        COMPONENTS, max_iter=STEPS, tol=0, init_params="random_from_data", means_init=X[:COMPONENTS],
-        weights_init=np.full(COMPONENTS, 1 / COMPONENTS),
-        precisions_init=np.tile(np.eye(X.shape[1], dtype="f4"), (COMPONENTS, 1, 1)),
-    )  # fmt: skip
+def start(X: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "means_init": X[:COMPONENTS],
+        "weights_init": np.full(COMPONENTS, 1 / COMPONENTS, "f4"),
+        "precisions_init": np.tile(np.eye(X.shape[1], dtype="f4"), (COMPONENTS, 1, 1)),
+    }
 
-    def run() -> Callable[[np.ndarray], float]:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return model.fit(X).score
 
-    return run
+def em(make: Callable[..., Any], load: Callable[[], np.ndarray]) -> Run:
+    model = make(**SETTINGS, **start(load()))
+    return lambda: model.fit(load()).score
+
+
+def same_likelihood(load: Callable[[], np.ndarray], ours: Callable[..., float], theirs: Callable[..., float]) -> float:
+    return 1 - abs(ours(load()[:500_000]) / theirs(load()[:500_000]) - 1)
 
 
 def _pomegranate(load: Callable[[], np.ndarray]) -> Run:
@@ -60,15 +59,15 @@ def _pomegranate(load: Callable[[], np.ndarray]) -> Run:
 
 
 def _em_case(device: str, samples: int, features: int) -> Case:
-    load = cache(partial(_overlapping, samples, features))
+    load = cache(partial(overlapping, samples, features))
     return Case(
         f"`GaussianMixture.fit`, {samples:,} x {features}, {COMPONENTS} full components, {STEPS} steps",
-        partial(_em, partial(GaussianMixture, device=device), load),
+        partial(em, partial(GaussianMixture, device=device), load),
         {
-            "scikit-learn": partial(_em, sklearn.mixture.GaussianMixture, load),
+            "scikit-learn": partial(em, sklearn.mixture.GaussianMixture, load),
             "pomegranate": partial(_pomegranate, load),
         },
-        lambda ours, theirs: 1 - abs(ours(load()) / theirs(load()) - 1),
+        partial(same_likelihood, load),
         least=0.9999,
     )
 
@@ -76,12 +75,3 @@ def _em_case(device: str, samples: int, features: int) -> Case:
 def cases(device: str) -> Iterator[Case]:
     yield _em_case(device, 500_000, 6)
     yield _em_case(device, 100_000, 30)
-
-    scene, name = datasets.six_band(1_000_000)
-
-    yield Case(
-        f"`MaximumLikelihood.predict`, {name}, 1,000,000 pixels",
-        partial(predicting, MaximumLikelihood(device=device), lambda: scene),
-        {"scikit-learn": partial(predicting, QuadraticDiscriminantAnalysis(), lambda: scene)},
-        least=0.99,
-    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from importlib import import_module
 
 import datasets
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.preprocessing import scale
 from sklearn.utils.parallel import Parallel, delayed
 
 from benchmarks.harness import Case, Run
-from benchmarks.svm import PEERS
+from benchmarks.peers import INTELEX, SKLEARN, library
 from torchrs.core.device import resolve_device
 from torchrs.core.folds import Split, resolve_splits
 from torchrs.filters import Chip, MatchedFilters, fitness
@@ -24,7 +23,7 @@ def _dubai() -> tuple[np.ndarray, np.ndarray]:
     return datasets.raster("dubai/a.jpg"), datasets.raster("dubai/a_train.tif")[0]
 
 
-def _six_band() -> tuple[np.ndarray, np.ndarray]:
+def six_band() -> tuple[np.ndarray, np.ndarray]:
     image, classes, _ = datasets.six_band_scene(310, 340)
     train, random = np.zeros(classes.shape, int), np.random.default_rng(0)
     for code in (1, 3, 4, 5, 6):
@@ -46,8 +45,8 @@ def _swarm(load: Callable[[], tuple[np.ndarray, np.ndarray]], device: str) -> tu
     return partial(bank.scorer([chip._replace(image=channels)]), positions), torch.tensor(labels, device=target), splits
 
 
-def _cross_validate(module: str, X: np.ndarray, y: np.ndarray, splits: list[Split]) -> float:
-    svm = import_module(module).SVC(C=fitness.C, gamma=fitness.GAMMA / X.shape[1], tol=fitness.TOL)
+def _cross_validate(peer: str, X: np.ndarray, y: np.ndarray, splits: list[Split]) -> float:
+    svm = library(peer, "svm.SVC", C=fitness.C, gamma=fitness.GAMMA / X.shape[1], tol=fitness.TOL)
     return np.mean(cross_val_predict(svm, scale(X.astype(float)), y, cv=splits) == y)
 
 
@@ -60,18 +59,16 @@ def _iteration(name: str, load: Callable[[], tuple[np.ndarray, np.ndarray]], dev
         score = fitness.CrossValidation(labels, splits)
         return lambda: score(features()).cpu().numpy()
 
-    def loop(module: str) -> Run:
-        import_module(module)
+    def loop(peer: str) -> Run:
+        library(peer, "svm.SVC")
         features, labels, splits = swarm()
-        jobs = [delayed(_cross_validate)(module, X, labels.cpu().numpy(), splits) for X in features().cpu().numpy()]
-        run = partial(Parallel(n_jobs=-1), jobs)
-        run()  # starts the workers
-        return run
+        jobs = [delayed(_cross_validate)(peer, X, labels.cpu().numpy(), splits) for X in features().cpu().numpy()]
+        return partial(Parallel(n_jobs=-1), jobs)
 
     return Case(
         f"One swarm iteration, SVM fitness, 12 particles x 3 folds, 2,000 pixels, {name}",
         ours,
-        {f"{peer}, a particle a core": partial(loop, module) for peer, module in PEERS.items()},
+        {f"{peer}, a particle a core": partial(loop, peer) for peer in (SKLEARN, INTELEX)},
         lambda ours, theirs: 1 - float(np.abs(ours - theirs).max()),
         least=0.99,
     )
@@ -79,14 +76,9 @@ def _iteration(name: str, load: Callable[[], tuple[np.ndarray, np.ndarray]], dev
 
 def cases(device: str) -> Iterator[Case]:
     yield _iteration("Dubai a", _dubai, device)
-    yield _iteration(datasets.six_band_scene(1, 1)[2], _six_band, device)
+    yield _iteration(datasets.six_band_scene(1, 1)[2], six_band, device)
 
     def fitting() -> Run:
-        return partial(MatchedFilters(device=device).fit, *_six_band())
-
-    def transforming() -> Run:
-        model = MatchedFilters(iterations=0, device=device).fit(*_six_band())
-        return partial(model.transform, datasets.six_band_scene(1024, 1024)[0])
+        return partial(MatchedFilters(device=device).fit, *six_band())
 
     yield Case("`MatchedFilters.fit`, 6 bands, 2,000 pixels", fitting)
-    yield Case("`MatchedFilters.transform`, 6 bands, 1,024 x 1,024", transforming)

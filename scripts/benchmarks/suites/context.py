@@ -1,22 +1,16 @@
 """Spatial context: smoothing and texture."""
 
-import os
-import shutil
-import subprocess
-import warnings
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import datasets
 import numpy as np
-import torch
-from datasets import Missing
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
-from benchmarks.harness import Case, Run, same_labels
+from benchmarks.harness import Case, Run, as_accurate
+from benchmarks.programs import ORFEO, orfeo, read_raster, scratch_file, write_raster
 from torchrs.bayes.mrf import MRF
 from torchrs.filters.texture import Texture
 
@@ -49,86 +43,41 @@ def _alpha_expansion() -> Run:
     return partial(aexpansion_grid, costs, PEER_STRENGTH * (1 - np.eye(CLASSES)))
 
 
-def _as_accurate(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """1 less whatever accuracy torchrs lacks."""
-    truth = _noisy_map()[0]
-    return min(1.0, 1 + same_labels(ours, truth) - same_labels(theirs, truth))
-
-
-@cache
-def _folder() -> TemporaryDirectory:
-    return TemporaryDirectory()
-
-
-def _read(file: Path) -> np.ndarray:
-    import rasterio
-
-    with warnings.catch_warnings(action="ignore"), rasterio.open(file) as source:
-        return source.read()
-
-
-def _write(name: str, image: np.ndarray) -> Path:
-    import rasterio
-
-    file, (count, height, width) = Path(_folder().name, name), image.shape
-    profile = {"driver": "GTiff", "count": count, "height": height, "width": width, "dtype": image.dtype}
-    with warnings.catch_warnings(action="ignore"), rasterio.open(file, "w", **profile) as target:
-        target.write(image)
-    return file
-
-
 @cache
 def _grey_file(levels: int) -> Path:
     """A band that already holds the grey levels, so that both programs count the same pairs."""
     band = datasets.six_band_scene(SIDE, SIDE)[0][3:4].astype(float)
     low, high = np.percentile(band, (2, 98))
-    return _write(f"grey_{levels}.tif", ((band - low) / (high - low) * levels).clip(0, levels - 1).astype(np.uint8))
+    grey = ((band - low) / (high - low) * levels).clip(0, levels - 1).astype(np.uint8)
+    return write_raster(scratch_file(f"grey_{levels}.tif"), grey)
 
 
 def _texture(size: int, levels: int, device: str) -> Run:
     source = _grey_file(levels)
 
     def run() -> Path:
-        image = _read(source)
+        image = read_raster(source)
         step = Texture(size, statistics=(), measures=MEASURES, levels=levels, offsets=[(1, 1)], device=device)
-        return _write("torchrs.tif", step.fit(image).transform(image)[1:])
+        return write_raster(scratch_file("torchrs.tif"), step.fit(image).transform(image)[1:])
 
     return run
 
 
 def _haralick(size: int, levels: int) -> Run:
-    program = shutil.which("otbcli_HaralickTextureExtraction")
-    if program is None:
-        raise Missing("Orfeo ToolBox is not on PATH")
-    target = Path(_folder().name, "orfeo.tif")
-    settings = {
-        "xrad": size // 2,
-        "yrad": size // 2,
-        "xoff": 1,
-        "yoff": 1,
-        "min": 0,
-        "max": levels - 1,
-        "nbbin": levels,
-    }
-    command = [program, "-in", _grey_file(levels), "-texture", "simple", "-out", target, "float"]
-    command += [part for name, value in settings.items() for part in (f"-parameters.{name}", str(value))]
-    environment = {**os.environ, "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": str(torch.get_num_threads())}
-
-    def run() -> Path:
-        subprocess.run(command, check=True, capture_output=True, env=environment)
-        return target
-
-    return run
+    target = scratch_file("orfeo.tif")
+    window = {"xrad": size // 2, "yrad": size // 2, "xoff": 1, "yoff": 1, "min": 0, "max": levels - 1, "nbbin": levels}
+    settings = {"in": _grey_file(levels), "texture": "simple", "out": [target, "float"]}
+    return orfeo("HaralickTextureExtraction", settings | {f"parameters.{k}": v for k, v in window.items()}, target)
 
 
 def _same_measures(ours: Path, theirs: Path) -> float:
     """The share of pixels that agree, in the worst of the seven measures that both programs have."""
-    measures = _read(ours)
+    measures = read_raster(ours)
     # Orfeo ToolBox counts entropy in bits, and divides the covariance by the variance squared unless that is tiny.
     measures[1] /= np.log(2)
     variance = measures[7]
     measures[2] *= variance / np.where(variance**2 < 1e-4, 1, variance**2)
-    return float(np.isclose(measures[:7], _read(theirs)[:7], rtol=1e-3, atol=1e-3).mean((1, 2)).min())
+    return float(np.isclose(measures[:7], read_raster(theirs)[:7], rtol=1e-3, atol=1e-3).mean((1, 2)).min())
 
 
 def cases(device: str) -> Iterator[Case]:
@@ -136,13 +85,13 @@ def cases(device: str) -> Iterator[Case]:
         f"`MRF`, {SIDE:,} x {SIDE:,} x {CLASSES} classes, synthetic; agreement is 100% less any accuracy lost",
         partial(_mean_field, device),
         {"PyMaxflow's alpha-expansion": _alpha_expansion},
-        _as_accurate,
+        lambda *maps: as_accurate(_noisy_map()[0], *maps),
         least=0.99,
     )
     for size, levels in ((5, 8), (15, 32)):
         yield Case(
             f"`Texture`, 8 GLCM measures, {SIDE:,} x {SIDE:,}, window {size}, {levels} levels, file to file",
             partial(_texture, size, levels, device),
-            {"Orfeo ToolBox": partial(_haralick, size, levels)},
+            {ORFEO: partial(_haralick, size, levels)},
             _same_measures,
         )

@@ -1,8 +1,7 @@
 """Global SVMs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from importlib import import_module
 from typing import Any
 
 import datasets
@@ -11,9 +10,10 @@ from datasets import Data
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks.harness import Case, Run, fitting, predicting, same_predictions
+from benchmarks.peers import INTELEX, SKLEARN, library
 from torchrs.svm import SVC, TunedSVC
 
-PEERS = {"scikit-learn": "sklearn.svm", "scikit-learn-intelex": "sklearnex.svm"}
+PEERS = (SKLEARN, INTELEX)
 # Samples, features, classes and C.
 FITS = [
     (1000, 4, 2, 1), (1000, 30, 5, 10), (1000, 200, 2, 100), (5000, 4, 2, 100), (5000, 30, 2, 100),
@@ -22,41 +22,29 @@ FITS = [
 ]  # fmt: skip
 
 
-def _peer(module: str, **parameters: Any) -> Any:
-    return import_module(module).SVC(**parameters)
-
-
 def _against_peers(
-    name: str,
-    job: Callable[..., Run],
-    load: Callable[[], Data],
-    device: str,
-    peers: dict[str, str],
-    **parameters: Any,
+    name: str, job: Callable[..., Run], load: Callable[[], Data], device: str, peers: Sequence[str], **parameters: Any
 ) -> Case:
-    def theirs(module: str) -> Run:
-        return job(_peer(module, **parameters), load)
+    def theirs(peer: str) -> Run:
+        return job(library(peer, "svm.SVC", **parameters), load)
 
     ours = partial(job, SVC(device=device, **parameters), load)
-    return Case(name, ours, {key: partial(theirs, module) for key, module in peers.items()})
+    return Case(name, ours, {peer: partial(theirs, peer) for peer in peers})
 
 
 def _tuning(device: str, size: int) -> Case:
-    grid, load = (
-        {"C": np.geomspace(0.5, 128, size), "gamma": np.geomspace(1 / 64, 4, size)},
-        datasets.satimage,
-    )
+    grid, load = {"C": np.geomspace(0.5, 128, size), "gamma": np.geomspace(1 / 64, 4, size)}, datasets.satimage
 
     def agreement(ours: TunedSVC, theirs: GridSearchCV) -> float:
         return 1 - float(np.abs(ours.cv_scores_.ravel() - theirs.cv_results_["mean_test_score"]).max())
 
-    def search(module: str) -> Run:
-        return fitting(GridSearchCV(_peer(module), grid, cv=5, n_jobs=-1), load)
+    def search(peer: str) -> Run:
+        return fitting(GridSearchCV(library(peer, "svm.SVC"), grid, cv=5, n_jobs=-1), load)
 
     return Case(
         f"`TunedSVC`, satimage, {size} x {size} grid, 5 folds",
         partial(fitting, TunedSVC(grid["C"], grid["gamma"], 5, device=device), load),
-        {f"`GridSearchCV` on {name}": partial(search, module) for name, module in PEERS.items()},
+        {f"`GridSearchCV` on {peer}": partial(search, peer) for peer in PEERS},
         agreement,
         least=0.997,
     )
@@ -76,7 +64,7 @@ def cases(device: str) -> Iterator[Case]:
     for samples, features, classes, C in FITS:
         load = cache(partial(datasets.synthetic, samples, features, classes))
         # Beyond this size scikit-learn takes minutes, and is far behind its accelerated build.
-        peers = PEERS if samples <= 5000 else dict(list(PEERS.items())[1:])
+        peers = PEERS if samples <= 5000 else [INTELEX]
         name = f"`SVC.fit`, {samples:,} x {features}, {classes} classes, C = {C}"
         case = _against_peers(name, fitting, load, device, peers, C=C, gamma=1 / features)
         case.agreement = partial(same_predictions, load)

@@ -1,0 +1,109 @@
+"""Whole scenes, file to file."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+import torchrs
+from benchmarks.harness import Case, Run
+from benchmarks.programs import ORFEO, command, orfeo_classifier, same_maps, scratch_file, torchrs_command
+
+SIDE = 4096
+SVM = {"C": 10, "gamma": 1 / 6}
+
+
+@cache
+def six_band_files(side: int = SIDE, bands: int = 6) -> tuple[Path, Path]:
+    return datasets.write_scene(scratch_file(), side, side, bands)
+
+
+def _predicting(method: str, params: dict[str, Any], device: str) -> Run:
+    (scene, labels), model = six_band_files(), scratch_file("whole.model")
+    torchrs.train(scene, labels, method=method, params=params, folds=0, device=device).save(model, overwrite=True)
+    return torchrs_command("predict", model, scene, "--device", device, output=scratch_file("torchrs.tif"))
+
+
+def _orfeo(classifier: str, **parameters: Any) -> Run:
+    samples = torchrs.sample(*six_band_files())
+    return orfeo_classifier(six_band_files()[0], samples.X, samples.y, classifier, **parameters)
+
+
+def mapping(scene: Path, labels: Path, method: str, params: dict[str, Any], output: str, **options: Any) -> Run:
+    """`torchrs.predict` in this process, so without start-up."""
+    model = torchrs.train(scene, labels, method=method, params=params, folds=0, device=options["device"])
+    return lambda: torchrs.predict(model, scene, scratch_file(output), overwrite=True, **options).path
+
+
+def bare_io(scene: Path, like: str) -> Run:
+    """Only read the scene, and write a finished map as torchrs compresses it, a strip at a time."""
+    import rasterio
+
+    with rasterio.open(scratch_file(like)) as source:
+        codes, profile = source.read(), source.profile | {"zlevel": 1}
+
+    def run() -> Path:
+        with (
+            rasterio.open(scene) as source,
+            rasterio.open(output := scratch_file("bare.tif"), "w", **profile) as target,
+        ):
+            for top in range(0, source.height, 1024):
+                window = (top, min(top + 1024, source.height)), (0, source.width)
+                source.read(window=window)
+                target.write(codes[:, slice(*window[0])], window=window)
+        return output
+
+    return run
+
+
+def _north_carolina(device: str) -> Run:
+    bands = [datasets.path(f"landsat7_nc/lsat7_2000_{band}0.tif") for band in range(1, 6)]
+    labels = "--labels", datasets.path("landsat7_nc/landsat96_polygons.shp"), "--field", "id"
+    return torchrs_command("classify", *bands, *labels, "--device", device, output=scratch_file("nc.tif"))
+
+
+def _repeated_colours(device: str) -> Run:
+    tile = datasets.path("dubai/b.jpg"), datasets.path("dubai/b_train.tif")
+    model = torchrs.train(*tile, params={"C": 10, "gamma": 1 / 3}, folds=0, device=device)
+    scene, output = datasets.path("dubai/mosaic.tif"), scratch_file("mosaic.tif")
+    return partial(torchrs.predict, model, scene, output, overwrite=True, device=device)
+
+
+def _on_workers(workers: int, stack: ExitStack) -> Run:
+    from torchrs.workflow.workers import local_cluster
+
+    address = stack.enter_context(local_cluster(workers, 1)).scheduler_address
+    return mapping(*six_band_files(), "svm", SVM, f"{workers}.tif", scheduler=address, device="cpu")
+
+
+def cases(device: str) -> Iterator[Case]:
+    size = f"{SIDE:,} x {SIDE:,} x 6"
+    for title, method, params, peer in (
+        ("RBF SVM", "svm", SVM, partial(_orfeo, "libsvm", k="rbf", c=SVM["C"], gamma=SVM["gamma"])),
+        ("maximum likelihood", "mlc", {"shrinkage": 0}, partial(_orfeo, "bayes")),
+    ):
+        ours = partial(_predicting, method, params, device)
+        yield Case(f"`torchrs predict`, {title}, {size}", ours, {ORFEO: peer}, same_maps)
+    yield Case(
+        f"`torchrs.predict`, maximum likelihood, {size}, no start-up",
+        lambda: mapping(*six_band_files(), "mlc", {}, "mlc.tif", device=device),
+        {"Only reading and writing": lambda: bare_io(six_band_files()[0], "mlc.tif")},
+        same_maps,
+    )
+    yield Case(
+        "`torchrs.predict`, RBF SVM, Dubai mosaic: 8 million repeating colours", partial(_repeated_colours, device)
+    )
+    yield Case("`torchrs classify`, North Carolina, all defaults", partial(_north_carolina, device))
+    yield Case(
+        "Importing torch and scikit-learn, for scale",
+        partial(command, sys.executable, "-c", "import torch, sklearn.svm"),
+    )
+    with ExitStack() as stack:
+        yield Case(
+            f"`torchrs.predict`, RBF SVM, {size}, on two one-thread Dask workers",
+            partial(_on_workers, 2, stack), {"One such worker": partial(_on_workers, 1, stack)}, same_maps, least=1,
+        )  # fmt: skip
