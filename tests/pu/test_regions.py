@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 
 from torchrs.pu import binarise
 from torchrs.pu.candidates import Candidates
-from torchrs.pu.pieces import Pieces
+from torchrs.pu.pieces import Pieces, add_at
 
 
 def cells(device, count=40):
@@ -34,6 +34,24 @@ def test_borders_are_the_pixel_sides_between_pieces(device):
     found = torch.column_stack([pieces.normal, pieces.length]).cpu()
     np.testing.assert_array_equal(found, [expected[pair] for pair in sorted(expected)])
     np.testing.assert_allclose(pieces.centre.T.cpu(), ndimage.center_of_mass(labels + 1, labels, range(40)), atol=1e-4)
+
+
+@pytest.mark.parametrize("way", ["cpu", "cuda"])
+@pytest.mark.parametrize("shape", [(50_000,), (3, 50_000)])
+def test_both_ways_of_adding_match_numpy(way, shape, device, monkeypatch):
+    monkeypatch.setattr("torchrs.ops.backend", lambda device: way)
+    random = np.random.default_rng(0)
+    places, values, expected = random.integers(7, size=shape[-1]), random.random(shape), np.ones((*shape[:-1], 9))
+    found = add_at(*(torch.tensor(array, device=device) for array in (expected, places, values)))
+    np.add.at(expected, (..., places), values)
+    np.testing.assert_allclose(found.cpu(), expected)
+
+
+def test_sums_are_the_same_on_every_run(device):
+    _, pieces = cells(device)
+    image = torch.rand(pieces.labels.shape, generator=torch.Generator().manual_seed(0)).to(device)
+    first, *others = (pieces.smooth(pieces.mean(image), pieces.along(image), 3) for _ in range(20))
+    assert all(first.equal(other) for other in others)
 
 
 def test_sums_over_candidates_match_their_pixels(device):

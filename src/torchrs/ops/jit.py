@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -67,6 +67,18 @@ def threaded(work: Callable[..., None]) -> Callable[..., None]:
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
             compiled(_thread_count(tasks), tasks, np.zeros(1, np.int64), *arrays)
+
+    return launch
+
+
+def serial(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop over NumPy arrays whose steps depend on each other. Its helpers must be in its own file."""
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(loop)
+
+    @wraps(loop)
+    def launch(*arguments: Any) -> Any:
+        with event.install_listener("numba:compile", _NOTICE):
+            return compiled(*arguments)
 
     return launch
 

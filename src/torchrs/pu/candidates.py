@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.pu import merging
-from torchrs.pu.pieces import Pieces
+from torchrs.pu.pieces import Pieces, add_at
 
 # The weights of edge strength, colour and, within colour, lightness. The last tree looks mostly at hue, which
 # joins the sunny and the shaded slope of a roof.
@@ -64,7 +64,7 @@ class Candidates:
         """(columns, candidates) sums over outlines, of (columns, borders) as seen from either piece of a border."""
         own = first.new_zeros(len(first), self.pieces.count)
         for values, end in zip((first, second), self.pieces.ends.T.contiguous(), strict=True):
-            own.scatter_add_(1, end.expand_as(values), values)
+            add_at(own, end, values)
         return self.total(own, first + second)
 
     def box(self) -> Tensor:

@@ -108,9 +108,8 @@ def find_cues(image: Tensor, valid: Tensor, radiometry: Radiometry) -> Cues:
     brightness = (red + green + blue) / 3
     # Ratios and a logarithm keep an edge about as strong in shade as in sun.
     gain = 1 / (brightness + 0.5)
-    colour = torch.stack(
-        [0.7 * (brightness + 0.3).log(), 2 * gain * (red - green), 1.5 * gain * ((red + green) / 2 - blue)]
-    )
+    hues = 2 * gain * (red - green), 1.5 * gain * ((red + green) / 2 - blue)
+    colour = torch.stack([0.7 * (brightness + 0.3).log(), *hues])
     padded = pad(colour, (1, 1, 1, 1), "replicate")
     down, right = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1], padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
     xx, yy, xy = ((a * b).sum(0) for a, b in ((right, right), (down, down), (right, down)))

@@ -61,9 +61,8 @@ def roof_terms(survey: Survey, ground_yellow: float) -> Terms:
     seen = seen.clamp(min=1)
     light, red, yellow = survey.colour
     inside = [survey.lighting, light, light**2, survey.vegetation, red.hypot(yellow), yellow]
-    lit, light, square, green, saturation, yellow, rim = candidates.mean(
-        torch.stack([*inside, pieces.rim / pieces.area])
-    )
+    means = candidates.mean(torch.stack([*inside, pieces.rim / pieces.area]))
+    lit, light, square, green, saturation, yellow, rim = means
     sides, unseen = candidates.box(), rim * candidates.area
     # The edge of the data is straight, so a region that it mostly bounds would pass for a rectangle.
     cut_off = 4 * (unseen / (seen + unseen) - 0.45).clamp(min=0)

@@ -10,35 +10,23 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchrs.core.arrays import Array, like, to_numpy, to_tensor
+from torchrs.core.arrays import Array, like
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_choice, check_number
 from torchrs.core.estimator import Estimator
-from torchrs.pu import binarise, sun
-from torchrs.pu.cues import Cues, Radiometry, find_cues, measure_radiometry, quantiles, rank, typical_edge
-from torchrs.pu.evidence import WEIGHTS, Evidence, Terms, roof_terms, shadow_terms, usual_yellow, weigh
+from torchrs.pu import sun
+from torchrs.pu.binarise import choose_thresholds
+from torchrs.pu.cues import Cues, Radiometry, find_cues, measure_radiometry, typical_edge
+from torchrs.pu.evidence import WEIGHTS, Terms, roof_terms, shadow_terms, usual_yellow, weigh
 from torchrs.pu.features import piece_features
-from torchrs.pu.images import Reduction, Window, enlarge, to_window
-from torchrs.pu.learners import BaggingPU, BiasedSVM, ElkanNoto, PUClassifier
+from torchrs.pu.images import Reduction, Window, enlarge, some_pixels, to_window
+from torchrs.pu.learners import PUClassifier
 from torchrs.pu.pieces import SEGMENTERS, piece_width
+from torchrs.pu.scored import Scored, joined
 from torchrs.pu.survey import Survey
+from torchrs.pu.teaching import LEARNERS, confidence_of, judge, piece_weights, train
 
 log = logging.getLogger("torchrs")
-
-LEARNERS = ("bagging", "elkan-noto", "biased")
-# Pieces with more evidence than the first are samples, and the unlabelled are drawn from below the second.
-_SAMPLE, _UNLABELLED = 0.8, 0.2
-# The least share of a sample roof's far side that has shadow beyond it.
-_SHADOWED = 0.2
-# Every building has a piece with this much evidence. Likeness to the samples is not enough.
-_SUPPORTED = 0.3
-_SAMPLES_DRAWN, _UNLABELLED_DRAWN = 500, 2000
-# A scene is open country if less than this share of it lies within this many pieces of a sample.
-_OPEN_SHARE, _NEAR_PIECES = 0.05, 4
-# A scene is mapped only if this much of it has this much evidence, and twice the shadow of a sample.
-_CONVINCING, _LEAST_M2, _LEAST_SHARE = 0.9, 30, 0.001
-# There must also be this many times more shadow behind the roofs than in front. Less than the second is faint.
-_SHADOW_RATIO, _FAINT_SHADOW = 1.15, 0.02
 
 
 class Buildings(NamedTuple):
@@ -52,15 +40,6 @@ class Buildings(NamedTuple):
     @property
     def mask(self) -> Array:
         return self.labels > 0
-
-
-class _Scored(NamedTuple):
-    """A window, as far as it has been worked through."""
-
-    survey: Survey
-    evidence: Evidence
-    features: Tensor  # (features, pieces)
-    confidence: Tensor | None = None  # (pieces,) once the learner has spoken
 
 
 class BuildingExtractor(Estimator):
@@ -168,45 +147,44 @@ class BuildingExtractor(Estimator):
             check_choice("A weight's name", name, WEIGHTS)
             check_number(f"The weight {name}", weight, -1000, 1000)
 
-    def _fit(self, windows: list[Window]) -> list[_Scored]:
+    def _fit(self, windows: list[Window]) -> list[Scored]:
         self._check()
         windows = [window for window in windows if window.valid.any()]
         if not windows:
             raise TorchrsError("The image has no valid pixels. Check its nodata value and mask.")
         if len({len(window.image) for window in windows}) > 1:
             raise TorchrsError("The windows must all have the same bands.")
-        self._cache, self.n_features_in_ = {}, len(windows[0].image)
-        pixels = torch.cat([_some(window.image, window.valid) for window in windows], 1)
-        has_infrared = len(pixels) > 3 and pixels[3].max() - pixels[3].min() > 1e-5 * pixels[3].abs().max()
-        self.bands_used_ = 4 if has_infrared else 3
-        self.radiometry_ = measure_radiometry(pixels[: self.bands_used_])._asdict()
-        cues = [self._cues(window) for window in windows]
-        pairs = list(zip(cues, windows, strict=True))
-        self.edge_unit_ = typical_edge(torch.cat([_some(own.edge[None], window.valid) for own, window in pairs], 1))
-        surveys = [self._survey(*pair) for pair in pairs]
-        self.usual_yellow_ = usual_yellow(surveys)
+        surveys = self._calibrate(windows)
         terms = [roof_terms(survey, self.usual_yellow_) for survey in surveys]
         given = self.sun_azimuth
         self.sun_azimuth_ = sun.find_sun(surveys, terms, self._weights) if given is None else float(given) % 360
         scored = [self._score(*pair) for pair in zip(surveys, terms, strict=True)]
 
-        evidence = to_numpy(torch.cat([own.evidence.pieces for own in scored]).sigmoid())
-        area = to_numpy(torch.cat([survey.pieces.area for survey in surveys])).astype(np.float64) * self._metres**2
-        samples = to_numpy(torch.cat([_is_sample(own) for own in scored]))
-        roofs = [own.survey.pieces.area * (own.evidence.pieces.sigmoid() > _SAMPLE) for own in scored]
-        shadowed = to_numpy(torch.cat([own.evidence.shadowed for own in scored]))
-        self.convincing_area_ = float(area[samples & (evidence > _CONVINCING) & (shadowed > 2 * _SHADOWED)].sum())
-        self._judge(area.sum(), *sun.shadow_sides(surveys, roofs, self.sun_azimuth_))
+        self.convincing_area_, self.refused_, self.warning_ = judge(scored, self.sun_azimuth_)
         self.learner_: PUClassifier | None = None
         self.thresholds_: tuple[float, ...] | None = None
         if not self.refused_:
-            area = _favour(area, to_numpy(torch.cat([_is_near_sample(own) for own in scored])))
-            self._train(torch.cat([own.features for own in scored], 1), samples, evidence, area)
+            weights = piece_weights(scored)
+            self.learner_, self.levels_ = train(self.learner, scored, weights, check_random_state(self.random_state))
             scored = [own._replace(confidence=self._confidence(own)) for own in scored]
-            confidence = to_numpy(torch.cat([self._confidence(own) for own in scored]))
-            chosen = binarise.choose_thresholds(confidence, area) if self.thresholds is None else self.thresholds
+            confidence = joined(self._confidence(own) for own in scored)
+            chosen = choose_thresholds(confidence, weights) if self.thresholds is None else self.thresholds
             self.thresholds_ = tuple(map(float, chosen))
         return scored
+
+    def _calibrate(self, windows: list[Window]) -> list[Survey]:
+        """Measure the scene's own scales of brightness, edges and colour, and survey its windows by them."""
+        self._cache, self.n_features_in_ = {}, len(windows[0].image)
+        pixels = torch.cat([some_pixels(window.image, window.valid) for window in windows], 1)
+        has_infrared = len(pixels) > 3 and pixels[3].max() - pixels[3].min() > 1e-5 * pixels[3].abs().max()
+        self.bands_used_ = 4 if has_infrared else 3
+        self.radiometry_ = measure_radiometry(pixels[: self.bands_used_])._asdict()
+        pairs = [(self._cues(window), window) for window in windows]
+        edges = [some_pixels(cues.edge[None], window.valid) for cues, window in pairs]
+        self.edge_unit_ = typical_edge(torch.cat(edges, 1))
+        surveys = [self._survey(*pair) for pair in pairs]
+        self.usual_yellow_ = usual_yellow(surveys)
+        return surveys
 
     @property
     def _weights(self) -> dict[str, float]:
@@ -218,113 +196,24 @@ class BuildingExtractor(Estimator):
     def _survey(self, cues: Cues, window: Window) -> Survey:
         return Survey(cues, window.valid, Radiometry(**self.radiometry_), self.edge_unit_, self._metres, self.segmenter)
 
-    def _score(self, survey: Survey, terms: Terms) -> _Scored:
+    def _score(self, survey: Survey, terms: Terms) -> Scored:
         terms = terms | shadow_terms(survey, self.sun_azimuth_)
-        return _Scored(survey, weigh(survey, terms, self._weights), piece_features(survey, terms, self.sun_azimuth_))
+        return Scored(survey, weigh(survey, terms, self._weights), piece_features(survey, terms, self.sun_azimuth_))
 
-    def _judge(self, area: float, shadow_behind: float, shadow_before: float) -> None:
-        is_bare = self.convincing_area_ < max(_LEAST_M2, _LEAST_SHARE * area)
-        self.refused_ = bool(is_bare or shadow_behind < _SHADOW_RATIO * shadow_before)
-        self.warning_: str | None = None
-        if self.refused_:
-            cause = "almost nothing looks like a roof with a shadow" if is_bare else "shadows do not fall behind roofs"
-            self.warning_ = (
-                f"Too little shadow evidence, so no buildings are marked: {cause}. If the scene has buildings, check"
-                " the pixel size, the band order and the sun's azimuth, or train a classifier on labels."
-            )
-        elif shadow_behind < _FAINT_SHADOW:
-            self.warning_ = "Shadows are faint, so the map rests on shape and colour, and may take paving for roofs."
-
-    def _train(self, features: Tensor, samples: np.ndarray, evidence: np.ndarray, area: np.ndarray) -> None:
-        random = check_random_state(self.random_state)
-
-        def draw(weights: np.ndarray, count: int) -> np.ndarray:
-            among = np.flatnonzero(weights)
-            return random.choice(among, count, p=weights[among] / weights[among].sum())
-
-        ground = area * (evidence <= max(_UNLABELLED, np.quantile(evidence, 0.1)))
-        rows = np.concatenate([draw(area * samples, _SAMPLES_DRAWN), draw(ground, _UNLABELLED_DRAWN)])
-        self.levels_ = to_numpy(quantiles(features[:, :: 1 + features.shape[1] // 2000], 32))
-        # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
-        options: dict[str, Any] = {"C": 0.5, "gamma": 24 / len(features), "device": str(features.device)}
-        seeded: dict[str, Any] = options | {"random_state": int(random.randint(2**31))}
-        learners = BaggingPU(16, **seeded), ElkanNoto(cv=3, **seeded), BiasedSVM(**options)
-        X = self._ranked(features[:, to_tensor(rows, features.device)])
-        self.learner_ = learners[LEARNERS.index(self.learner)].fit(X, np.arange(len(rows)) < _SAMPLES_DRAWN)
-
-    def _ranked(self, features: Tensor) -> Tensor:
-        """(pieces, features) places within the scene's own distribution, which suits any sensor."""
-        return rank(features, to_tensor(self.levels_, features.device).contiguous()).T.contiguous()
-
-    def _confidence(self, scored: _Scored) -> Tensor:
-        """(pieces,) the learner's opinion and the evidence, pooled as log-odds and drawn towards the neighbours'."""
+    def _confidence(self, scored: Scored) -> Tensor:
         if scored.confidence is not None:
             return scored.confidence
         assert self.learner_ is not None
-        share = self.learner_._classify(self._ranked(scored.features), True).probabilities
-        assert share is not None
-        pooled = (0.6 * share[:, 1].logit(1e-3) + 0.5 * scored.evidence.pieces.clamp(-6, 6)).sigmoid()
-        pieces = scored.survey.pieces
-        return pooled.lerp(pieces.smooth(pooled, pieces.length), 0.3)
+        return confidence_of(scored, self.learner_, self.levels_)
 
-    def _outline(self, scored: _Scored, confidence: Tensor) -> Tensor:
-        """(rows, cols) numbered buildings."""
-        assert self.thresholds_ is not None
-        pieces, metres = scored.survey.pieces, self._metres
-        parts = pieces.area * metres**2, pieces.rim > 0, pieces.ends, pieces.normal.norm(dim=1) * metres
-        graph = binarise.Graph(*map(to_numpy, parts))
-        chosen = binarise.fill_holes(graph, binarise.two_thresholds(graph, to_numpy(confidence), *self.thresholds_))
-        groups = binarise.separate(graph, chosen, to_numpy(scored.evidence.same_roof > 0.5))
-        chosen &= binarise.holding(groups, to_numpy(scored.evidence.pieces.sigmoid() > _SUPPORTED))
-        painted = to_numpy(pieces.paint(to_tensor((groups + 1) * chosen, confidence.device, torch.int32)))
-        return to_tensor(binarise.number_buildings(painted, self.min_area / metres**2), confidence.device)
-
-    def _results(self, image: Any, window: Window, scored: _Scored | None, stages: bool) -> Buildings:
+    def _results(self, image: Any, window: Window, scored: Scored | None, stages: bool) -> Buildings:
         labels, confidence = (torch.zeros_like(window.valid, dtype=kind) for kind in (torch.int32, torch.float32))
-        steps = {}
-        if scored and not self.refused_:
+        if scored and self.thresholds_:
             own = self._confidence(scored)
-            labels, confidence = self._outline(scored, own), scored.survey.pieces.paint(own)
-        if scored and stages:
-            survey, pieces = scored.survey, scored.survey.pieces
-            steps = {
-                "pieces": pieces.labels,
-                "shadow": pieces.paint(survey.shadow),
-                "vegetation": pieces.paint(survey.vegetation),
-                "evidence": pieces.paint(scored.evidence.pieces.sigmoid()),
-                "samples": pieces.paint(_is_sample(scored)),
-            }
+            labels, confidence = scored.outline(own, self.thresholds_, self.min_area), scored.survey.pieces.paint(own)
+        steps = scored.stages() if scored and stages else {}
 
         def returned(result: Tensor) -> Array:
             return like(enlarge(result, window, self.reduction), image)
 
         return Buildings(returned(labels), returned(confidence), {name: returned(step) for name, step in steps.items()})
-
-
-def _is_sample(scored: _Scored) -> Tensor:
-    """(pieces,) whether each is surely on a roof, which has a shadow and is no plant."""
-    evidence = scored.evidence
-    return (evidence.pieces.sigmoid() > _SAMPLE) & (evidence.shadowed > _SHADOWED) & (scored.survey.vegetation < 0.9)
-
-
-def _is_near_sample(scored: _Scored) -> Tensor:
-    """(pieces,) whether each is within a few pieces of a sample."""
-    pieces = scored.survey.pieces
-    return pieces.smooth(_is_sample(scored).float(), pieces.length, _NEAR_PIECES) > 0
-
-
-def _favour(area: np.ndarray, near: np.ndarray) -> np.ndarray:
-    """(pieces,) weights in place of areas. In open country, the pieces near samples weigh as much as all the rest.
-
-    The learner would otherwise see none of the ground beside the roofs, and the thresholds would sink.
-    """
-    share = area[near].sum() / area.sum()
-    return area * np.where(near, 1 - share, share) if share < _OPEN_SHARE else area
-
-
-def _some(image: Tensor, valid: Tensor) -> Tensor:
-    """(bands, about 20,000) of an image's valid pixels."""
-    places = valid.flatten().nonzero()[:, 0]
-    # Steps of the golden ratio never fall in with the image's width.
-    steps = torch.arange(min(len(places), 20_000), dtype=torch.float64, device=image.device) * 0.6180339887498949
-    return image.flatten(1)[:, places[(steps.frac() * len(places)).long()]]

@@ -20,9 +20,7 @@ def piece_features(survey: Survey, terms: Terms, azimuth: float) -> Tensor:
     light, shade = (pieces.smooth(values, pieces.length / 8) for values in (survey.brightness, survey.shadow))
     sunline = []
     for side in (1, -1):
-        met = torch.stack(
-            [pieces.towards((side * metres * down, side * metres * right)) for metres in (1.5, 3, 4.5, 6, 8, 10)]
-        )
+        met = pieces.towards([(side * metres * down, side * metres * right) for metres in (1.5, 3, 4.5, 6, 8, 10)])
         sunline += [light[met[1]], light[met[3]], shade[met[:3]].amax(0), shade[met].amax(0)]
 
     # A piece has no telling shape, so it takes the mean of the house-sized regions that it lies in.

@@ -92,3 +92,11 @@ def enlarge(image: Tensor, window: Window, reduction: Reduction) -> Tensor:
         centres = 2 * torch.arange(given, device=image.device) + 1
         image = image.index_select(axis, centres * squared // (2 * given * reduction.factor))
     return image * window.given_valid
+
+
+def some_pixels(image: Tensor, valid: Tensor) -> Tensor:
+    """(bands, about 20,000) of an image's valid pixels."""
+    places = valid.flatten().nonzero()[:, 0]
+    # Steps of the golden ratio never fall in with the image's width.
+    steps = torch.arange(min(len(places), 20_000), dtype=torch.float64, device=image.device) * 0.6180339887498949
+    return image.flatten(1)[:, places[(steps.frac() * len(places)).long()]]

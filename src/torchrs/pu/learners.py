@@ -73,8 +73,7 @@ class PUClassifier(Classifier):
 
     def _decisions(self, features: Tensor) -> Tensor:
         """(samples,) values that are above 0 for positives."""
-        table, *rest = self._derived(features.device, lambda: self._expansion(features.device))
-        centres, weights, gamma = rest
+        table, centres, weights, gamma = self._derived(features.device, lambda: self._expansion(features.device))
         queries = centred(features, self.centre_, table.dtype)
         return kernel_sum(queries, table, centres, weights, gamma, Kernel())[0, 0] + self.intercept_
 

@@ -5,10 +5,9 @@ Nodes 0 to pieces - 1 are the pieces. Every later node joins two earlier ones.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+from torchrs.ops.jit import inline, serial
 
 
 class Tree(NamedTuple):
@@ -18,7 +17,7 @@ class Tree(NamedTuple):
     closing: np.ndarray  # (borders,) the first node that holds both sides of a border, or -1
 
 
-@_compiled
+@inline
 def _join_parallel(ends: np.ndarray, sums: np.ndarray, live: np.ndarray, heir: np.ndarray, table: np.ndarray) -> int:
     """Fold borders between the same two regions into one, which moves to the front of `live`. Returns their count."""
     size = 16
@@ -41,7 +40,7 @@ def _join_parallel(ends: np.ndarray, sums: np.ndarray, live: np.ndarray, heir: n
     return kept
 
 
-@_compiled
+@serial
 def _merge(
     ends: np.ndarray, sums: np.ndarray, regions: np.ndarray, by_edge: float, by_colour: float, largest: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +112,7 @@ def merge(
     return Tree(*_merge(np.array(ends, np.int64, order="C"), sums, regions, *map(float, mix), float(largest)))
 
 
-@_compiled
+@serial
 def sum_upwards(parent: np.ndarray, values: np.ndarray) -> None:
     """Add each row of (nodes, columns) to all its ancestors, in place."""
     for node, above in enumerate(parent):
@@ -122,7 +121,7 @@ def sum_upwards(parent: np.ndarray, values: np.ndarray) -> None:
                 values[above, column] += values[node, column]
 
 
-@_compiled
+@serial
 def max_upwards(parent: np.ndarray, values: np.ndarray) -> None:
     """Raise each row of (nodes, columns) to the maximum over its descendants, in place."""
     for node, above in enumerate(parent):
@@ -132,7 +131,7 @@ def max_upwards(parent: np.ndarray, values: np.ndarray) -> None:
                 target[column] = max(target[column], source[column])
 
 
-@_compiled
+@serial
 def sum_downwards(parent: np.ndarray, values: np.ndarray) -> None:
     """Add each row of (nodes, columns) to all its descendants, in place."""
     for node in range(len(parent) - 1, -1, -1):
@@ -141,7 +140,7 @@ def sum_downwards(parent: np.ndarray, values: np.ndarray) -> None:
                 values[node, column] += values[parent[node], column]
 
 
-@_compiled
+@serial
 def subtract_closed(closing: np.ndarray, borders: np.ndarray, values: np.ndarray) -> None:
     """Take each row of (borders, columns) from the node that closes that border, in place."""
     for border, node in enumerate(closing):
@@ -150,7 +149,7 @@ def subtract_closed(closing: np.ndarray, borders: np.ndarray, values: np.ndarray
                 values[node, column] -= borders[border, column]
 
 
-@_compiled
+@serial
 def extents(labels: np.ndarray, pieces: int, directions: np.ndarray) -> np.ndarray:
     """(pieces, directions) how far each piece's pixel centres reach along (2, directions) unit vectors (row, col)."""
     reach = np.full((pieces + 1, directions.shape[1]), -np.inf, np.float32)

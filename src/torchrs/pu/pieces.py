@@ -1,11 +1,14 @@
 """Cutting an image into pieces far smaller than a roof, and the graph of their borders."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from skimage.segmentation import felzenszwalb, slic, watershed
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
+from torchrs import ops
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.pu.cues import Cues
 
@@ -43,9 +46,23 @@ SEGMENTERS = {"slic": _slic, "watershed": _watershed, "felzenszwalb": _felzenszw
 def segment(cues: Cues, valid: Tensor, pixel_size: float, segmenter: str) -> "Pieces":
     """The pieces of the valid pixels."""
     labels = to_tensor(SEGMENTERS[segmenter](cues, piece_width(pixel_size)), valid.device, torch.int64)
-    used = labels.flatten().bincount(valid.flatten().float()) > 0
+    used = _totals(labels.flatten(), valid.flatten().float(), int(labels.max()) + 1) > 0
     count = int(used.sum())
     return Pieces((used.cumsum(0) - 1).take(labels).masked_fill_(~valid, count), count)
+
+
+def add_at(sums: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    """Add (..., items) values to (..., sums) at (items,) places, in place, with the same rounding on every run."""
+    if ops.backend(sums.device) == "cpu":
+        return sums.scatter_add_(-1, places.expand_as(values), values)
+    # On CUDA a scatter adds in whatever order its threads arrive, but this sorts first. On a CPU it is the reverse.
+    sums.movedim(-1, 0).index_put_((places,), values.movedim(-1, 0), accumulate=True)
+    return sums
+
+
+def _totals(places: Tensor, values: Tensor, count: int) -> Tensor:
+    """(count,) float32 sums of (items,) values."""
+    return add_at(values.new_zeros(count), places, values).float()
 
 
 class Pieces:
@@ -76,10 +93,9 @@ class Pieces:
         pairs, self._border = (first.minimum(second) * count + first.maximum(second)).unique(return_inverse=True)
         self.ends = torch.stack([pairs // count, pairs % count], 1)
         self.length = self._border.bincount().float()
-        parts = zip(
-            self._border.tensor_split([len(below)]), (second - first).sign().tensor_split([len(below)]), strict=True
-        )
-        self.normal = torch.stack([border.bincount(sign.float(), len(pairs)).float() for border, sign in parts], 1)
+        signs = (second - first).sign().float()
+        axes = slice(len(below)), slice(len(below), None)
+        self.normal = torch.stack([_totals(self._border[axis], signs[axis], len(pairs)) for axis in axes], 1)
 
         known = pad(valid, (1, 1, 1, 1))
         exposed = valid & ~(known[:-2, 1:-1] & known[2:, 1:-1] & known[1:-1, :-2] & known[1:-1, 2:])
@@ -87,23 +103,23 @@ class Pieces:
 
     def mean(self, image: Tensor) -> Tensor:
         """(pieces,) means of a (rows, cols) image."""
-        return self.labels.flatten().bincount(image.flatten(), self.count)[: self.count].float() / self.area
+        return _totals(self.labels.flatten(), image.flatten(), self.count + 1)[:-1] / self.area
 
     def along(self, image: Tensor) -> Tensor:
         """(borders,) means of a (rows, cols) image over the pixels on both sides."""
         first, second = (image.flatten().index_select(0, side) for side in self._sides)
-        return self._border.bincount(first.add_(second)).float() / (2 * self.length)
+        return _totals(self._border, first.add_(second), len(self.ends)) / (2 * self.length)
 
     def paint(self, values: Tensor) -> Tensor:
         """A (rows, cols) image of (pieces,) values, with 0 where there is no data."""
         return pad(values, (0, 1)).take(self.labels)
 
-    def towards(self, step: tuple[float, float]) -> Tensor:
-        """(pieces,) the piece that lies (rows, cols) from each centre; off the data, the piece itself."""
+    def towards(self, steps: Sequence[tuple[float, float]]) -> Tensor:
+        """(steps, pieces) the piece that lies (rows, cols) from each centre; off the data, the piece itself."""
         rows, cols = self.labels.shape
-        row, col = ((self.centre[axis] + step[axis]).round_().int() for axis in (0, 1))
+        row, col = (self.centre + self.centre.new_tensor(steps)[..., None]).round_().int().unbind(1)
         inside = (row >= 0) & (row < rows) & (col >= 0) & (col < cols)
-        found = self.labels.flatten().index_select(0, (row * cols + col) * inside)
+        found = self.labels.flatten().index_select(0, ((row * cols + col) * inside).flatten()).view_as(row)
         return found.where(inside & (found < self.count), torch.arange(self.count, device=found.device))
 
     def smooth(self, values: Tensor, weights: Tensor, rounds: int = 1) -> Tensor:
@@ -112,8 +128,8 @@ class Pieces:
 
         def gathered(of: Tensor) -> Tensor:
             # A piece counts for itself as much as a border of one pixel would.
-            sums = of.clone().scatter_add_(0, first, weights * of.index_select(0, second))
-            return sums.scatter_add_(0, second, weights * of.index_select(0, first))
+            sums = add_at(of.clone(), first, weights * of.index_select(0, second))
+            return add_at(sums, second, weights * of.index_select(0, first))
 
         total = gathered(torch.ones_like(values))
         for _ in range(rounds):

@@ -11,17 +11,21 @@ from torchrs.pu.evidence import Terms, shadow_direction, shadow_terms, weigh
 from torchrs.pu.survey import Survey
 
 _DISTANCES_METRES = (1, 2, 3)
+_AZIMUTHS = range(0, 360, 30)
 
 
-def _shadow_beyond(survey: Survey, azimuth: float) -> Tensor:
-    """(pieces,) how much shadow lies in the next few metres away from the sun."""
-    down, right = (component / survey.pixel_size for component in shadow_direction(azimuth))
-    met = [survey.pieces.towards((metres * down, metres * right)) for metres in _DISTANCES_METRES]
-    return survey.shadow[torch.stack(met)].mean(0)
+def _shadow_beyond(survey: Survey, azimuths: Sequence[float]) -> list[Tensor]:
+    """For each azimuth, (pieces,) how much shadow lies in the next few metres away from the sun."""
+    units = [[component / survey.pixel_size for component in shadow_direction(azimuth)] for azimuth in azimuths]
+    met = survey.pieces.towards([(far * down, far * right) for down, right in units for far in _DISTANCES_METRES])
+    return [shadows.mean(0) for shadows in survey.shadow[met].split(len(_DISTANCES_METRES))]
 
 
-def _total(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> float:
-    return sum(float(own @ _shadow_beyond(survey, azimuth)) for survey, own in zip(surveys, roofs, strict=True))
+def _totals(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuths: Sequence[float]) -> list[float]:
+    """The shadow behind all the roofs, for each place of the sun."""
+    # A matrix product could be rounded to TF32.
+    sums = [own @ row for survey, own in zip(surveys, roofs, strict=True) for row in _shadow_beyond(survey, azimuths)]
+    return torch.stack(sums).view(len(surveys), -1).double().sum(0).tolist()
 
 
 def _mean_direction(surveys: Sequence[Survey], roofs: Sequence[Tensor]) -> float:
@@ -31,8 +35,7 @@ def _mean_direction(surveys: Sequence[Survey], roofs: Sequence[Tensor]) -> float
     less that in front.
     """
     east = north = 0.0
-    for azimuth in range(0, 360, 30):
-        weight = _total(surveys, roofs, azimuth)
+    for azimuth, weight in zip(_AZIMUTHS, _totals(surveys, roofs, _AZIMUTHS), strict=True):
         east, north = east + weight * math.sin(math.radians(azimuth)), north + weight * math.cos(math.radians(azimuth))
     return math.degrees(math.atan2(east, north)) % 360
 
@@ -49,5 +52,6 @@ def find_sun(surveys: Sequence[Survey], terms: Sequence[Terms], weights: dict[st
 
 def shadow_sides(surveys: Sequence[Survey], roofs: Sequence[Tensor], azimuth: float) -> tuple[float, float]:
     """The mean of the shadow mask just behind the roofs' pieces, and just in front of them."""
-    weight = sum(float(own.sum()) for own in roofs) + 1e-9
-    return _total(surveys, roofs, azimuth) / weight, _total(surveys, roofs, azimuth + 180) / weight
+    weight = float(torch.stack([own.sum() for own in roofs]).double().sum()) + 1e-9
+    behind, before = _totals(surveys, roofs, (azimuth, azimuth + 180))
+    return behind / weight, before / weight
