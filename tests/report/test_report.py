@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 import rasterio
 from matplotlib.image import imread
+from rasterio.transform import Affine
 from scenes import read_raster, run, write_raster
+from towns import town
 
 import torchrs
 from torchrs.raster.preview import preview
@@ -55,6 +57,30 @@ def test_the_page_stands_alone_and_shows_the_run(page):
     assert all(part in page for part in ("Accuracy: ", "Spectral signatures", "<h3>Network", 'id="confidence"'))
     np.testing.assert_array_equal((layer(page, "The map") == (16, 32, 48, 255)).all(2), read_raster("map.tif")[0] == 3)
     assert not [name for name in os.listdir() if name.startswith(".") or "confidence" in name]
+
+
+@pytest.mark.parametrize("output", ["found.gpkg", "found.tif"])
+def test_a_report_of_buildings(output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    image = town(road=False).image
+    write_raster("town.tif", image[[2, 1, 0, 3]].astype(np.uint16), transform=Affine(0.5, 0, 500_000, 0, -0.5, 0))
+    command = "buildings", "town.tif", "-b", "3,2,1,4", "--json", "-o"
+    summary = json.loads(run(*command, output, "--report", "page.html").stdout)
+    assert {name for name in os.listdir() if not name.endswith(".aux.xml")} == {"town.tif", output, "page.html"}
+    assert json.loads(run(*command, "plain.tif").stdout) == summary | {"path": "plain.tif"}
+
+    page = Path("page.html").read_text("utf-8")
+    np.testing.assert_array_equal(layer(page, "The map")[..., 1] < 128, read_raster("plain.tif")[0] == 1)
+    assert np.corrcoef(layer(page, "The image")[..., 0].ravel(), image[0].ravel())[0, 1] > 0.99
+    assert layer(page, "Stages").std() > 25
+    figures = f"Buildings: {summary['buildings']}<", f"{summary['area_m2']:,.0f} m²", f"{summary['sun_azimuth']:.0f}°"
+    assert all(part in page for part in (f"<h1>{output}<", 'id="confidence"', "--report page.html", *figures))
+
+
+def test_a_report_says_why_no_buildings_are_marked(tmp_path):
+    park = write_raster(tmp_path / "park.png", town(houses=False).image[:3], None, None, driver="PNG")
+    run("buildings", park, "--pixel-size", 0.5, "-o", tmp_path / "a.gpkg", "--report", tmp_path / "page.html")
+    assert "Too little shadow evidence" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_the_viewer_in_a_browser(page, tmp_path):

@@ -17,7 +17,8 @@ from towns import degrees_apart, hamlet, town
 
 import torchrs
 from torchrs.core.errors import TorchrsError
-from torchrs.raster.footprints import Compass, Tracer
+from torchrs.raster.compass import Compass
+from torchrs.raster.footprints import Tracer
 from torchrs.raster.grid import Grid
 
 HALF_METRE = Affine(0.5, 0, 500_000, 0, -0.5, 4_000_000)
@@ -89,8 +90,8 @@ def test_tracing_in_tiles_gives_the_regions_of_the_whole_mask(size):
 
 
 def test_a_large_scene_is_searched_for_windows_with_buildings(tmp_path, monkeypatch):
-    monkeypatch.setattr("torchrs.workflow.buildings._TILE", 200)
-    monkeypatch.setattr("torchrs.workflow.buildings._TRAINING_WINDOWS", 1)
+    monkeypatch.setattr("torchrs.workflow.building_learning._TILE", 200)
+    monkeypatch.setattr("torchrs.workflow.building_learning._TRAINING_WINDOWS", 1)
     image, (houses, planted, _) = town(cols=500, houses=False, road=False).image[:3], town(cols=100, road=False)
     image[..., :100], image[..., 450:] = houses[:3], 0
     write_raster(tmp_path / "big.tif", image, transform=HALF_METRE, nodata=0)
@@ -126,25 +127,15 @@ def test_the_azimuth_is_from_north_in_a_south_up_file_with_named_bands(truth):
         dataset.descriptions = "Blue", "Green", "Red", "NIR"
     assert degrees_apart(torchrs.extract_buildings("flipped.tif", "guess.tif").sun_azimuth, 150) < 15
     torchrs.extract_buildings("flipped.tif", "named.tif", sun_azimuth=150, confidence="named_sure.tif")
-    run(
-        "buildings",
-        "flipped.tif",
-        "-b",
-        "3,2,1,4",
-        "--sun-azimuth",
-        150,
-        "-o",
-        "picked.tif",
-        "--confidence",
-        "sure.tif",
-    )
+    picked = "-b", "3,2,1,4", "--sun-azimuth", 150
+    run("buildings", "flipped.tif", *picked, "-o", "picked.tif", "--confidence", "sure.tif")
     np.testing.assert_array_equal(read_raster("named_sure.tif"), read_raster("sure.tif"))
     assert pixel_scores(read_raster("named.tif")[0, ::-1] == 1, truth)[2] > 0.9
 
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_large_rural_scene_is_learnt_where_its_houses_are(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("torchrs.workflow.buildings._TILE", 500)
+    monkeypatch.setattr("torchrs.workflow.building_learning._TILE", 500)
     image, truth, _ = hamlet(750, 1000, 312, 300)
     write_raster(tmp_path / "farm.tif", image[:3], transform=HALF_METRE)
     result = torchrs.extract_buildings(tmp_path / "farm.tif", tmp_path / "out.tif", seed=seed)
@@ -243,6 +234,10 @@ def test_without_evidence_the_layer_is_empty_and_the_user_is_told(truth):
         (("-o", "a.tif", "-p", "thresholds=[0.2,[0.3,0.4]]"), "threshold"),
         (("-o", "a.tif", "--pixel-size", "30"), "fine enough"),
         (("-o", "a.tif", "--sun-azimuth", "nan"), "sun_azimuth"),
+        (("-o", "a.tif", "--report", "a.tif"), "two outputs"),
+        (("-o", "a.tif", "--report", "absent/a.html"), "folder"),
+        (("-o", "a.gpkg", "--report", "a.html", "--rgb", "1,2,9"), "band number"),
+        (("-o", "a.gpkg", "--report", "a.html", "-p", "learner=forest"), "bagging"),
     ],
 )
 def test_mistakes_are_explained_and_leave_no_files(arguments, message, truth, tmp_path):

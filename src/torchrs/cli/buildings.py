@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-import torchrs
 from torchrs.cli import options, printing
+from torchrs.cli.reporting import find_buildings
 
 
 def _print(summary: printing.Summary) -> None:
@@ -26,13 +26,11 @@ def _print(summary: printing.Summary) -> None:
 @click.option("--pixel-size", type=float, metavar="M", help="In metres.  [default: from the georeferencing]")
 @click.option("--confidence", metavar="TIF", help="Also write each pixel's confidence.")
 @click.option("--stages", metavar="PNG", help="Also draw each stage.")
-@options.combine(options.params, options.raster_output, options.run)
+@options.combine(options.report, options.params, options.raster_output, options.run)
 def buildings(as_json: bool, **settings: Any) -> None:
     """Find building footprints, with no labels.
 
     The bands are red, green, blue and optionally near-infrared. -p sets segmenter (slic, watershed, felzenszwalb),
     learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH) and min_area (square metres).
     """
-    with options.working(settings["device"]):
-        result = torchrs.extract_buildings(**options.given(settings))
-    printing.show(result.summary(), as_json, _print)
+    printing.show(find_buildings(**settings).summary(), as_json, _print)

@@ -4,10 +4,8 @@ import base64
 import io
 import re
 import shlex
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +25,7 @@ from torchrs.raster.preview import preview
 from torchrs.raster.scene import Scene, Source, open_scene
 from torchrs.report import pictures, plots
 from torchrs.workflow.assessment import assess
+from torchrs.workflow.buildings import BuildingsResult
 from torchrs.workflow.mapping import MapResult
 from torchrs.workflow.model import Model, load
 from torchrs.workflow.registry import is_positive_only
@@ -41,8 +40,9 @@ def write_report(
     output: PathLike,
     *,
     model: Model | PathLike | None = None,
-    result: MapResult | None = None,
+    result: MapResult | BuildingsResult | None = None,
     confidence: PathLike | None = None,
+    stages: PathLike | None = None,
     reference: PathLike | None = None,
     field: str | None = None,
     layer: str | None = None,
@@ -55,55 +55,43 @@ def write_report(
 
     Args:
         model: adds what it learned, and its validation unless there is a `reference` to assess the map against.
-        result: of the run that made the map. It adds the routes, and saves counting the map's pixels again.
+        result: of the run that made the map. It adds the routes taken, or what was found of buildings and the sun.
         confidence: a raster from `--confidence`, shown as a layer.
+        stages: a picture from `buildings --stages`.
         rgb: the three bands to show.
         command: the words of the command to show as reproducing this.
     """
     scene, model_file = open_scene(scene), None if isinstance(model, Model) else model
-    check_outputs(
-        [output],
-        overwrite,
-        [
-            map,
-            confidence,
-            model_file,
-            legend if isinstance(legend, str | Path) else None,
-            *input_files(scene, reference),
-        ],
-    )
+    legend_file = legend if isinstance(legend, str | Path) else None
+    inputs = [map, confidence, stages, model_file, legend_file, *input_files(scene, reference)]
+    check_outputs([output], overwrite, inputs)
     trained = model if isinstance(model, Model) or model is None else load(model)
-    accuracy, source = (
-        trained.validation if trained and not is_positive_only(trained.method) else None,
-        "held-out polygons or blocks of the training labels, before smoothing",
-    )
+    accuracy = trained.validation if trained and not is_positive_only(trained.method) else None
+    source = "held-out polygons or blocks of the training labels, before smoothing"
     if reference is not None:
-        accuracy, source = (
-            assess(map, reference, field, layer=layer, legend=legend),
-            f"the reference {Path(reference).name}",
-        )
+        accuracy = assess(map, reference, field, layer=layer, legend=legend)
+        source = f"the reference {Path(reference).name}"
+    mapped, found = (None, result) if isinstance(result, BuildingsResult) else (result, None)
+    rgb = rgb or (found.bands[:3] if found else None)
 
     with warnings.catch_warnings():
         # A name in a script that the font lacks is still shown rightly in the tables.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        content = _map_content(map, scene, result, confidence, rgb, legend) | _model_content(trained)
-    content["accuracy"] = accuracy and accuracy.summary()
-    template = jinja2.Environment(loader=jinja2.PackageLoader("torchrs.report", "."), autoescape=True).get_template(
-        "page.html"
-    )
-    routes, line = result.routes if result else {}, shlex.join(_without_secrets(word) for word in command)
-    page = template.render(
-        title=Path(map).name, version=__version__, source=source, routes=routes, command=line, **content
+        content = _map_content(map, scene, mapped, confidence, rgb, legend) | _model_content(trained)
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("torchrs.report", "."), autoescape=True)
+    page = templates.get_template("page.html").render(
+        title=Path(found.path if found else map).name,
+        version=__version__,
+        accuracy=accuracy and accuracy.summary(),
+        source=source,
+        routes=mapped and mapped.routes,
+        found=found,
+        stages=stages and _as_url(Path(stages).read_bytes()),
+        command=shlex.join(_without_secrets(word) for word in command),
+        **content,
     )
     with replacing(output, overwrite) as partial:
         partial.write_text(page, "utf-8", "replace")
-
-
-@contextmanager
-def confidence_file(confidence: PathLike | None, report: PathLike) -> Iterator[PathLike]:
-    """The confidence raster that the user asked for, or else a temporary one for the report alone."""
-    with tempfile.TemporaryDirectory(prefix=".torchrs-", dir=Path(report).parent) as folder:
-        yield confidence or Path(folder, "confidence.tif")
 
 
 def _map_content(
@@ -154,7 +142,11 @@ def _embedded(picture: Figure | np.ndarray) -> str:
         picture.savefig(buffer, format="png", dpi=110)
     else:
         imsave(buffer, picture, format="png", pil_kwargs={"compress_level": 3})
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return _as_url(buffer.getvalue())
+
+
+def _as_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def _without_secrets(word: str) -> str:

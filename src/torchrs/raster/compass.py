@@ -1,0 +1,63 @@
+"""North, and the size and shape of a pixel on the ground."""
+
+import math
+
+import numpy as np
+from rasterio import warp
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+
+from torchrs.core.errors import TorchrsError
+from torchrs.raster.grid import Grid, Tile
+
+_MOST_SKEW = math.sin(math.radians(15))
+
+
+class Compass:
+    """How the ground lies in the pixels at the centre of a grid. Without georeferencing, north is up.
+
+    Attributes:
+        pixel_size: the side in metres of a square of a pixel's area, or None without a CRS.
+        aspect: a pixel's height over its width on the ground.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        # Its columns are the (col, row) of a step east and of a step north.
+        self._steps = np.reshape(~grid.transform, (3, 3))[:2, :2]
+        if grid.transform.is_identity:
+            self._steps = np.diag([1.0, -1.0])
+        self.pixel_size: float | None = None
+        self._locate(grid)
+        ground = np.linalg.inv(self._steps)
+        width, height = np.linalg.norm(ground, axis=0)
+        if abs(ground[:, 0] @ ground[:, 1]) > _MOST_SKEW * width * height:
+            raise TorchrsError("The pixels are skewed on the ground, and so are roofs. Reproject the scene, as to UTM.")
+        self.aspect = float(height / width)
+        # Angles in the image are measured as if its pixels had been made square.
+        self._steps = np.diag([width, height]) @ self._steps
+
+    def _locate(self, grid: Grid) -> None:
+        centre = Tile(grid.rows // 2, grid.cols // 2, 1, 1)
+        if grid.transform.is_identity or (areas := grid.pixel_areas(centre)) is None or not areas[0] > 0:
+            return
+        self.pixel_size = math.sqrt(areas[0])
+        try:
+            x, y = grid.to_ground(np.array([[centre.col, centre.row]])).T
+            (longitude,), (latitude,) = warp.transform(grid.crs, CRS.from_epsg(4326), x, y)
+        except CPLE_BaseError as error:
+            raise TorchrsError(
+                f"The scene lies outside its CRS, so north is unknown. Correct the CRS: {error}"
+            ) from error
+        local = CRS.from_proj4(f"+proj=aeqd +lat_0={latitude} +lon_0={longitude} +datum=WGS84")
+        origin, *ends = grid.to_pixels(np.array([[0.0, 0.0], [10.0, 0.0], [0.0, 10.0]]), local)
+        self._steps = (np.array(ends) - origin).T
+
+    def to_image(self, azimuth: float) -> float:
+        """Degrees clockwise from image-up, from degrees clockwise from true north."""
+        right, down = self._steps @ [math.sin(math.radians(azimuth)), math.cos(math.radians(azimuth))]
+        return math.degrees(math.atan2(right, -down)) % 360
+
+    def to_ground(self, azimuth: float) -> float:
+        """The reverse of `to_image`."""
+        east, north = np.linalg.solve(self._steps, [math.sin(math.radians(azimuth)), -math.cos(math.radians(azimuth))])
+        return math.degrees(math.atan2(east, north)) % 360
