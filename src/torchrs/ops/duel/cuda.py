@@ -7,15 +7,15 @@ from torch import Tensor
 
 from torchrs.core.device import on_device
 from torchrs.ops.duel import FIRST_GAP, SETTLED
-from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_head, optimise
+from torchrs.ops.smo.cuda import gap_ends, kernel_row, launch_shape, load_resident, optimise
 
 
-@triton.jit(do_not_specialize=["max_steps"])
+@triton.jit(do_not_specialize=["max_steps", "k", "stride"])
 def _duel(
     queries: tl.tensor, table: tl.tensor, labels: tl.tensor, neighbours: tl.tensor, gammas: tl.tensor,
-    matches: tl.tensor, settings: tl.tensor, max_steps: tl.tensor, decisions: tl.tensor, converged: tl.tensor,
-    k: tl.tensor, stride: tl.tensor, FEATURES: tl.constexpr, FIRST_GAP: tl.constexpr, SETTLED: tl.constexpr,
-    LANES: tl.constexpr,
+    matches: tl.tensor, cost: tl.tensor, tolerance: tl.tensor, max_steps: tl.tensor, decisions: tl.tensor,
+    converged: tl.tensor, k: tl.tensor, stride: tl.tensor, FEATURES: tl.constexpr, FIRST_GAP: tl.constexpr,
+    SETTLED: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     match, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
     pixel, first, second = (
@@ -23,15 +23,15 @@ def _duel(
         tl.load(matches + 3 * match + 1),
         tl.load(matches + 3 * match + 2),
     )
-    C, tol, gamma = tl.load(settings), tl.load(settings + 1), tl.load(gammas + pixel)
+    C, tol, gamma = tl.load(cost), tl.load(tolerance), tl.load(gammas + pixel)
     members = tl.load(neighbours + pixel * k + lanes, lanes < k, 0).to(tl.int64)
     label = tl.load(labels + members, lanes < k, -1)
     low, high = tl.where(label == second, -C, 0.0), tl.where(label == first, C, 0.0)
     beta = tl.zeros((LANES,), tl.float64)
     residual = tl.where(label == first, 1.0, -1.0).to(table.dtype.element_ty)
-    head, diagonal = load_head(table, members, FEATURES), tl.full((LANES,), 1.0, table.dtype.element_ty)
+    held, diagonal = load_resident(table, members, FEATURES), tl.full((LANES,), 1.0, table.dtype.element_ty)
     to_pixel = kernel_row(
-        queries + pixel * FEATURES, table, stride, members, head, gamma, FEATURES, True, 1, 0.0, False
+        queries + pixel * FEATURES, table, stride, members, held, gamma, FEATURES, True, 1, 0.0, False
     )
 
     left, decision = max_steps.to(tl.int64), tl.zeros((), tl.float64)
@@ -39,7 +39,7 @@ def _duel(
     gap = target
     while (gap >= target) & (left > 0):
         beta, residual, steps = optimise(
-            table, stride, members, head, diagonal, low, high, beta, residual, gamma,
+            table, stride, members, held, diagonal, low, high, beta, residual, gamma,
             tl.maximum(target, gap / 8), left, FEATURES, True, 1, 0.0, False,
         )  # fmt: skip
         left -= steps
@@ -57,11 +57,11 @@ def duel(
     queries: Tensor, table: Tensor, labels: Tensor, neighbours: Tensor, gamma: Tensor, matches: Tensor,
     C: float, tol: float, max_steps: int, decisions: Tensor, converged: Tensor,
 ) -> None:  # fmt: skip
-    # Triton would round plain floats to float32.
-    settings = torch.tensor([C, tol], dtype=torch.float64, device=table.device)
+    # Triton would round plain floats to float32, and copying them to the GPU would make the host wait for it.
+    settings = [table.new_full((1,), value, dtype=torch.float64) for value in (C, tol)]
     with on_device(table):
         _duel[(len(matches),)](
-            queries, table, labels, neighbours, gamma, matches, settings, max_steps, decisions, converged,
+            queries, table, labels, neighbours, gamma, matches, *settings, max_steps, decisions, converged,
             neighbours.shape[1], table.shape[1], table.shape[1], FIRST_GAP, SETTLED,
             **launch_shape(neighbours.shape[1]),
         )  # fmt: skip

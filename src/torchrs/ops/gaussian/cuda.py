@@ -1,4 +1,9 @@
-"""Gaussian mixtures in Triton: one kernel scores blocks of samples, and one sums their moments. No TF32."""
+"""Gaussian mixtures in Triton: one kernel scores blocks of samples, and another sums their moments. No TF32.
+
+With few features a thread owns whole samples, and computes only the triangles. With many, blocks go through `tl.dot`.
+"""
+
+from typing import Any
 
 import torch
 import triton
@@ -8,10 +13,14 @@ from torch import Tensor
 from torchrs.core.device import on_device
 from torchrs.core.memory import chunks, table_budget
 from torchrs.ops.gaussian import Gaussians
+from torchrs.ops.pairwise.cuda import FEW_FEATURES, load_features, zero_sums
 
 _ROWS = 64
 # Enough programs to fill a large GPU.
 _PROGRAMS = 2048
+# The bytes of running sums that one thread's registers hold, and the samples of a program that keeps them there.
+_THREAD_BYTES = 480
+_RUN = 4096
 
 
 @triton.jit
@@ -25,34 +34,69 @@ def _offsets_from(
 
 
 @triton.jit
+def _centre(held: tl.tuple, mean: tl.tensor) -> Any:
+    centred = ()
+    for feature in tl.static_range(len(held)):
+        centred += (held[feature] - tl.load(mean + feature),)  # type: ignore[assignment]
+    return centred
+
+
+@triton.jit
+def _held_distances(x: tl.tuple, whitener: tl.tensor, FULL: tl.constexpr) -> tl.tensor:
+    """|whitener x|^2, for centred samples with a tensor a feature."""
+    distances = tl.zeros(x[0].shape, x[0].dtype)
+    for i in tl.static_range(len(x)):
+        z = x[i] * tl.load(whitener + (i * len(x) + i if FULL else i))
+        if FULL:
+            for j in tl.static_range(i):
+                z = tl.fma(x[j], tl.load(whitener + i * len(x) + j), z)
+        distances = tl.fma(z, z, distances)
+    return distances
+
+
+@triton.jit
+def _block_distances(
+    samples: tl.tensor, row: tl.tensor, real: tl.tensor, mean: tl.tensor, whitener: tl.tensor,
+    FEATURES: tl.constexpr, FULL: tl.constexpr, SIDE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """|whitener (x - mean)|^2, a block of features at a time."""
+    squares = tl.zeros((row.shape[0], SIDE), samples.dtype.element_ty)
+    for top in range(0, FEATURES, SIDE):
+        j = top + tl.arange(0, SIDE)
+        if FULL:
+            z = tl.zeros(squares.shape, squares.dtype)
+            for left in range(0, top + SIDE, SIDE):
+                f = left + tl.arange(0, SIDE)
+                inside = (f < FEATURES)[:, None] & (j < FEATURES)[None, :]
+                block = tl.load(whitener + j[None, :] * FEATURES + f[:, None], inside, 0.0)
+                x = _offsets_from(samples, row, real, mean, f, FEATURES)
+                z = tl.dot(x, block, z, input_precision="ieee", out_dtype=z.dtype)
+        else:
+            z = _offsets_from(samples, row, real, mean, j, FEATURES) * tl.load(whitener + j, j < FEATURES, 0.0)[None, :]
+        squares += z * z
+    return tl.sum(squares, 1)
+
+
+@triton.jit(do_not_specialize=["length", "batch"])
 def _score(
     samples: tl.tensor, spans: tl.tensor, bounds: tl.tensor, means: tl.tensor, whiteners: tl.tensor,
     offsets: tl.tensor, scores: tl.tensor, out: tl.tensor, length: tl.tensor, batch: tl.tensor,
     FEATURES: tl.constexpr, FULL: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    program = tl.program_id(0).to(tl.int64)
-    b, position = program % batch, program // batch * ROWS + tl.arange(0, ROWS)
+    program = tl.program_id(0)
+    b, position = (program % batch).to(tl.int64), (program // batch).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     row = tl.load(spans + 2 * b) + position
     real = (row < tl.load(spans + 2 * b + 1)) & (position < length)
     dtype = samples.dtype.element_ty
     highest, sums = tl.full((ROWS,), -3e38, dtype), tl.zeros((ROWS,), dtype)
+    held = load_features(samples + tl.where(real, row, 0) * FEATURES, 1, FEATURES if FEATURES <= FEW_FEATURES else 0)
     c, last = tl.load(bounds + b), tl.load(bounds + b + 1)
     while c < last:
-        distances = tl.zeros((ROWS,), dtype)
-        for top in range(0, FEATURES, SIDE):
-            j = top + tl.arange(0, SIDE)
-            if FULL:
-                z = tl.zeros((ROWS, SIDE), dtype)
-                for left in range(0, top + SIDE, SIDE):
-                    f = left + tl.arange(0, SIDE)
-                    inside = (f < FEATURES)[:, None] & (j < FEATURES)[None, :]
-                    block = tl.load(whiteners + (c * FEATURES + j[None, :]) * FEATURES + f[:, None], inside, 0.0)
-                    x = _offsets_from(samples, row, real, means + c * FEATURES, f, FEATURES)
-                    z = tl.dot(x, block, z, input_precision="ieee", out_dtype=dtype)
-            else:
-                scales = tl.load(whiteners + c * FEATURES + j, j < FEATURES, 0.0)
-                z = _offsets_from(samples, row, real, means + c * FEATURES, j, FEATURES) * scales[None, :]
-            distances += tl.sum(z * z, 1)
+        mean, whitener = means + c * FEATURES, whiteners + c * FEATURES * (FEATURES if FULL else 1)
+        if FEATURES <= FEW_FEATURES:
+            distances = _held_distances(_centre(held, mean), whitener, FULL)
+        else:
+            distances = _block_distances(samples, row, real, mean, whitener, FEATURES, FULL, SIDE)
         score = tl.load(offsets + c) - 0.5 * tl.where(distances < 1e36, distances, 1e36)
         if KEEP:
             tl.store(scores + c * length + position, score, real)
@@ -71,7 +115,49 @@ def _score(
 
 
 @triton.jit
-def _sum(
+def _add_products(sums: tl.tuple, x: tl.tuple, share: tl.tensor) -> Any:
+    """The sums, plus the lower triangle of share x x', row by row."""
+    added = ()
+    for i in tl.static_range(len(x)):
+        for j in tl.static_range(i + 1):
+            added += (tl.fma(share * x[i], x[j], sums[i * (i + 1) // 2 + j]),)  # type: ignore[assignment]
+    return added
+
+
+@triton.jit(do_not_specialize=["length", "components", "step"])
+def _sum_held(
+    columns: tl.tensor, spans: tl.tensor, owners: tl.tensor, means: tl.tensor, shares: tl.tensor, out: tl.tensor,
+    length: tl.tensor, components: tl.tensor, step: tl.tensor, FEATURES: tl.constexpr, FULL: tl.constexpr,
+    RUN: tl.constexpr,
+) -> None:  # fmt: skip
+    """`columns` is (features, samples). Where only diagonals are stored, the compiler drops the other sums."""
+    slot = tl.program_id(0).to(tl.int64)
+    c, start = slot % components, slot // components * RUN
+    span = spans + 2 * tl.load(owners + c)
+    first = tl.load(span)
+    end = tl.minimum(tl.load(span + 1) - first, start + RUN)
+
+    ones = tl.full((32,), 1, columns.dtype.element_ty)
+    sums = zero_sums((FEATURES + 1) * (FEATURES + 2) // 2, (32,), ones.dtype)
+    while start < end:
+        position = start + tl.arange(0, 32)
+        x = _centre(
+            load_features(columns + first + tl.minimum(position, end - 1), step, FEATURES), means + c * FEATURES
+        )
+        x += (ones,)
+        sums = _add_products(sums, x, tl.load(shares + c * length + position, position < end, 0.0))
+        start += 32
+
+    out += slot * (FEATURES + 1 if FULL else 2) * (FEATURES + 1)
+    for i in tl.static_range(FEATURES + 1):
+        for j in tl.static_range(i + 1):
+            if FULL or (i == j or i == FEATURES):  # noqa: SIM109
+                line = i if FULL else i // FEATURES
+                tl.store(out + line * (FEATURES + 1) + j, tl.sum(sums[i * (i + 1) // 2 + j].to(tl.float64)))
+
+
+@triton.jit(do_not_specialize=["length"])
+def _sum_blocks(
     samples: tl.tensor, spans: tl.tensor, owners: tl.tensor, means: tl.tensor, shares: tl.tensor, out: tl.tensor,
     length: tl.tensor, FEATURES: tl.constexpr, FULL: tl.constexpr, ROWS: tl.constexpr, SIDE: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -118,15 +204,17 @@ def _block_side(features: int) -> int:
 def _launch_score(samples: Tensor, spans: Tensor, gaussians: Gaussians, shares: Tensor | None, out: Tensor) -> None:
     """Fill (length, batch) log densities and (components, length) responsibilities, from the start of each span."""
     (length, batch), features = out.shape, samples.shape[1]
+    rows, warps = (512 // samples.itemsize, 1) if features <= FEW_FEATURES.value else (_ROWS, 4)
     with on_device(out):
-        _score[(triton.cdiv(length, _ROWS) * batch,)](
+        _score[(triton.cdiv(length, rows) * batch,)](
             samples, spans, *gaussians, out if shares is None else shares, out, length, batch, features,
-            gaussians.whiteners.ndim == 3, shares is not None, _ROWS, _block_side(features),
+            gaussians.whiteners.ndim == 3, shares is not None, rows, _block_side(features), num_warps=warps,
         )  # fmt: skip
 
 
 def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
-    spans = gaussians.bounds.new_tensor([0, len(samples)]).repeat(out.shape[1], 1)
+    spans = gaussians.bounds.new_zeros(out.shape[1], 2)
+    spans[:, 1].fill_(len(samples))
     _launch_score(samples, spans, gaussians, None, out)
 
 
@@ -138,20 +226,26 @@ def moments(
     blocks = (features // side + 1) ** (2 if full else 1)
     sums = samples.new_zeros(components, features + 1 if full else 2, features + 1, dtype=torch.float64)
     likelihoods = sums.new_zeros(batch)
+    few = (features + 1) * (features + 2) // 2 * samples.itemsize <= _THREAD_BYTES
+    columns = samples.T.contiguous() if few else samples
     for chunk in chunks(int(spans.diff().max()), 24 * (components + batch), device):
         length = chunk.stop - chunk.start
-        part = (spans[:, :1] + spans.new_tensor([chunk.start, chunk.stop])).minimum(spans[:, 1:])
-        shares, densities = samples.new_zeros(components, length), samples.new_zeros(length, batch)
+        part = (spans[:, :1] + torch.arange(chunk.start, chunk.stop + 1, length, device=device)).minimum(spans[:, 1:])
+        shares, densities = samples.new_empty(components, length), samples.new_zeros(length, batch)
         _launch_score(samples, part, gaussians, shares, densities)
         if weights is not None:
             own = weights.gather(1, (part[:, :1] + torch.arange(length, device=device)).clamp_max(len(samples) - 1))
             shares, densities = shares * own[owners], densities * own.T
         most = min(triton.cdiv(length, _ROWS), _PROGRAMS // (components * blocks), table_budget(device) // sums.nbytes)
-        out = sums.new_empty(max(1, most), *sums.shape)
+        out = sums.new_zeros(triton.cdiv(length, _RUN) if few else max(1, most), *sums.shape)
+        operands = columns, part, owners, gaussians.means, shares, out, length
         with on_device(out):
-            _sum[(components, blocks, len(out))](
-                samples, part, owners, gaussians.means, shares, out, length, features, full, _ROWS, side
-            )
+            if few:
+                _sum_held[(len(out) * components,)](
+                    *operands, components, len(samples), features, full, _RUN, num_warps=1
+                )
+            else:
+                _sum_blocks[(components, blocks, len(out))](*operands, features, full, _ROWS, side)
         likelihoods += densities.sum(0, dtype=torch.float64)
         sums += out.sum(0)
     return likelihoods, sums

@@ -11,7 +11,7 @@ _COLS = 32
 _BINS = 64
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "cols", "bins"])
 def _histogram_sums(
     codes: tl.tensor, starts: tl.tensor, terms: tl.tensor, out: tl.tensor, rows: tl.tensor, cols: tl.tensor,
     bins: tl.tensor, LAYERS: tl.constexpr, SIZE: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
@@ -37,8 +37,10 @@ def _histogram_sums(
                 held -= (leaving[:, None] == own[None, :]).to(tl.int32)
         done = row - SIZE + 1
         if done >= top:
-            tl.atomic_add(out + done * cols + col, tl.sum(tl.load(terms + 2 * held), 1), real)
-            tl.atomic_add(out + (rows + done) * cols + col, tl.sum(tl.load(terms + 2 * held + 1), 1), real)
+            for part in tl.static_range(2):
+                # Nothing reads the sums during the launch, so the additions need no fence.
+                sums = tl.sum(tl.load(terms + 2 * held + part), 1)
+                tl.atomic_add(out + (part * rows + done) * cols + col, sums, real, sem="relaxed")
         row += 1
 
 

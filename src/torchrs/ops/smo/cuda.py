@@ -8,13 +8,13 @@ from torch import Tensor
 
 from torchrs.core.device import on_device
 from torchrs.ops import Kernel
-from torchrs.ops.pairwise.cuda import kernel_values
+from torchrs.ops.pairwise.cuda import add_term, kernel_values, load_features, measure_held
 from torchrs.ops.smo import MIN_CURVATURE
 
 MAX_VARIABLES = 1024
 _MIN_CURVATURE = tl.constexpr(MIN_CURVATURE)
-# So many features of every variable stay in registers; the rest are read for each kernel row.
-_RESIDENT = tl.constexpr(8)
+# A variable's features stay in registers if they have so many bits. Otherwise they are read for each kernel row.
+_RESIDENT_BITS = tl.constexpr(512)
 
 
 def launch_shape(variables: int) -> dict[str, int]:
@@ -24,40 +24,35 @@ def launch_shape(variables: int) -> dict[str, int]:
 
 
 @triton.jit
-def load_head(table: tl.tensor, members: tl.tensor, FEATURES: tl.constexpr) -> Any:
-    """The members' first features, a vector each. One 2-D tile would spread features over threads, and spill."""
-    head = ()
-    for feature in tl.static_range(_RESIDENT):
-        if feature < FEATURES:
-            head = head + (tl.load(table + members * FEATURES + feature),)  # type: ignore[assignment]  # noqa: RUF005
-    return head
-
-
-@triton.jit
-def _term(x: tl.tensor, z: tl.tensor, RADIAL: tl.constexpr) -> tl.tensor:
-    return (x - z) * (x - z) if RADIAL else x * z
+def load_resident(table: tl.tensor, members: tl.tensor, FEATURES: tl.constexpr) -> Any:
+    """The members' features, or none if there are too many."""
+    BITS: tl.constexpr = FEATURES * table.dtype.element_ty.primitive_bitwidth
+    return load_features(table + members * FEATURES, 1, FEATURES if BITS <= _RESIDENT_BITS else 0)
 
 
 @triton.jit
 def kernel_row(
-    point: tl.tensor, table: tl.tensor, stride: tl.tensor, members: tl.tensor, head: tl.tuple, gamma: tl.tensor,
+    point: tl.tensor, table: tl.tensor, stride: tl.tensor, members: tl.tensor, held: tl.tuple, gamma: tl.tensor,
     FEATURES: tl.constexpr, RADIAL: tl.constexpr, DEGREE: tl.constexpr, COEF0: tl.constexpr,
     PRECOMPUTED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """Kernel values between the members and the table row at the address `point`."""
     if PRECOMPUTED:
         measures = tl.load(point + members)
+    elif len(held) > 0:
+        measures = measure_held(point, held, RADIAL)
     else:
-        measures = tl.zeros(members.shape, table.dtype.element_ty)
-        for feature in tl.static_range(_RESIDENT):
-            if feature < FEATURES:
-                measures += _term(head[feature], tl.load(point + feature), RADIAL)
-        if FEATURES > _RESIDENT:
-            # A bound known at compile time would be unrolled, with an address for each feature in registers.
-            later, rows = tl.full((), _RESIDENT, tl.int32), table + members * FEATURES
-            while later < stride:
-                measures += _term(tl.load(rows + later), tl.load(point + later), RADIAL)
-                later += 1
+        # Members lie anywhere in the table, so each thread reads the widest aligned vectors of its own members.
+        MOST: tl.constexpr = 128 // table.dtype.element_ty.primitive_bitwidth
+        WIDTH: tl.constexpr = MOST if FEATURES % MOST == 0 else 2 - FEATURES % 2
+        rows, terms = table + members[:, None] * FEATURES, tl.zeros((members.shape[0], WIDTH), table.dtype.element_ty)
+        # A bound known at compile time would be unrolled, with an address for each feature in registers.
+        vector = tl.zeros((), tl.int32)
+        while vector < stride // WIDTH:
+            at = vector * WIDTH + tl.arange(0, WIDTH)[None, :]
+            terms = add_term(terms, tl.load(rows + at), tl.load(point + at), RADIAL)
+            vector += 1
+        measures = tl.sum(terms, 1)
     return kernel_values(measures, gamma, RADIAL, DEGREE, COEF0)
 
 
@@ -75,7 +70,7 @@ def gap_ends(low: tl.tensor, high: tl.tensor, beta: tl.tensor, residual: tl.tens
 
 @triton.jit
 def optimise(
-    table: tl.tensor, stride: tl.tensor, members: tl.tensor, head: tl.tuple, diagonal: tl.tensor, low: tl.tensor,
+    table: tl.tensor, stride: tl.tensor, members: tl.tensor, held: tl.tuple, diagonal: tl.tensor, low: tl.tensor,
     high: tl.tensor, beta: tl.tensor, residual: tl.tensor, gamma: tl.tensor, tol: tl.tensor, max_steps: tl.tensor,
     FEATURES: tl.constexpr, RADIAL: tl.constexpr, DEGREE: tl.constexpr, COEF0: tl.constexpr,
     PRECOMPUTED: tl.constexpr,
@@ -87,12 +82,12 @@ def optimise(
     while (top - bottom >= tol) & (steps < max_steps):
         is_i = lanes == i
         point = table + _pick(members, is_i) * stride
-        row_i = kernel_row(point, table, stride, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
+        row_i = kernel_row(point, table, stride, members, held, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
         slope = top - residual
         curvature = tl.maximum(diagonal + _pick(diagonal, is_i) - 2 * row_i, _MIN_CURVATURE)
         is_j = lanes == tl.argmax(tl.where((beta > low) & (slope > 0), slope * slope / curvature, -1.0), 0)
         point = table + _pick(members, is_j) * stride
-        row_j = kernel_row(point, table, stride, members, head, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
+        row_j = kernel_row(point, table, stride, members, held, gamma, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED)
 
         room_i, room_j = high - beta, beta - low
         allowed = tl.minimum((slope / curvature).to(tl.float64), room_j)
@@ -105,7 +100,7 @@ def optimise(
     return beta, residual, steps
 
 
-@triton.jit(do_not_specialize=["max_steps"])
+@triton.jit(do_not_specialize=["max_steps", "variables", "stride"])
 def _smo(
     table: tl.tensor, own: tl.tensor, index: tl.tensor, lows: tl.tensor, highs: tl.tensor, betas: tl.tensor,
     residuals: tl.tensor, gammas: tl.tensor, tols: tl.tensor, max_steps: tl.tensor, taken: tl.tensor,
@@ -119,7 +114,7 @@ def _smo(
     members = tl.load(index + at, active, 0).to(tl.int64)
     gamma = tl.load(gammas + b).to(table.dtype.element_ty)
     beta, residual, steps = optimise(
-        table, stride, members, load_head(table, members, FEATURES),
+        table, stride, members, load_resident(table, members, FEATURES),
         kernel_values(tl.load(own + members), gamma, RADIAL, DEGREE, COEF0), low, high,
         tl.load(betas + at, active, 0.0), tl.load(residuals + at, active, 0.0).to(table.dtype.element_ty),
         gamma, tl.load(tols + b), max_steps, FEATURES, RADIAL, DEGREE, COEF0, PRECOMPUTED,

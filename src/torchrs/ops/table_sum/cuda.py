@@ -11,7 +11,7 @@ _SAMPLES = 128
 _MAX_COLUMNS = 16
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["samples"])
 def _table_sum(
     bins: tl.tensor, members: tl.tensor, strides: tl.tensor, offsets: tl.tensor, table: tl.tensor, out: tl.tensor,
     samples: tl.tensor, TERMS: tl.constexpr, SLOTS: tl.constexpr, WIDTH: tl.constexpr, SAMPLES: tl.constexpr,
