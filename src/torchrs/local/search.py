@@ -69,9 +69,7 @@ def _has_faiss(device: torch.device) -> bool:
 def make_index(samples: Tensor, search: str) -> Nearest | Faiss:
     """Index centred (samples, features).
 
-    On a CPU the built-in search measured faster at every size. On a GPU,
-    "auto" takes FAISS where it is installed: it selects neighbours without storing all distances.
+    "auto" is the built-in search on every device. On a CPU it measured faster at every size, and on a GPU it never
+    makes the host wait, as the check of FAISS's candidates does.
     """
-    if search == "auto":
-        search = "faiss" if samples.is_cuda and _has_faiss(samples.device) else "builtin"
     return Faiss(samples) if search == "faiss" else Nearest(samples)
