@@ -11,12 +11,14 @@ from pathlib import Path
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
 
 import torchrs.ops
 
 MOST_SPILLED = 128
+# Bytes of shared memory that a block may have on every GPU since Ampere.
+MOST_SHARED = 99 << 10
 
 
 def stack_bytes(cubin):
@@ -28,14 +30,22 @@ def stack_bytes(cubin):
     return int(re.search(r"STACK:(\d+)", report)[1])
 
 
-def compile_instead(function, *arguments, grid, warmup, num_warps=4, **named):
-    values = dict(zip(function.arg_names, arguments, strict=False)) | named
-    constants = {p.name: values[p.name] for p in function.params if p.is_constexpr}
-    signature = {name: "constexpr" if name in constants else mangle_type(values[name]) for name in function.arg_names}
+def compile_launch(function, capability, arguments, named):
+    """Triton's own binder specialises the arguments, on their alignment and on being 1, as it does at a launch."""
+    target = GPUTarget("cuda", capability, 32)
+    backend = make_backend(target)
+    bound = create_function_from_signature(function.signature, function.params, backend)(*arguments, **named)
+    options, *source = function._pack_args(backend, named, *bound)
+    return triton.compile(ASTSource(function, *source), target=target, options=options.__dict__)
+
+
+def compile_instead(function, *arguments, grid, warmup, **named):
     for capability in (80, 90):
-        source, target = ASTSource(function, signature, constants), GPUTarget("cuda", capability, 32)
-        spilled = stack_bytes(triton.compile(source, target=target, options={"num_warps": num_warps}).asm["cubin"])
-        assert spilled <= MOST_SPILLED, f"{function.__name__} spills {spilled} bytes on sm_{capability}: {constants}"
+        kernel = compile_launch(function, capability, arguments, named)
+        launch = f"{function.__name__} on sm_{capability} with {kernel.src.constants}"
+        assert (spilled := stack_bytes(kernel.asm["cubin"])) <= MOST_SPILLED, f"{launch} spills {spilled} bytes"
+        assert kernel.metadata.shared <= MOST_SHARED, f"{launch} needs too much shared memory"
+        assert ".tf32" not in kernel.asm["ptx"], f"{launch} uses TF32"
     print(f"{function.module}.{function.__name__}")
 
 
