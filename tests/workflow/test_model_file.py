@@ -64,6 +64,25 @@ def test_support_vectors_that_do_not_fit_never_reach_a_compiled_loop(saved):
         torchrs.predict(rewrite(saved, cut), "scene.tif", "map.tif")
 
 
+def test_one_wrong_label_among_the_neighbours_is_found_on_loading(job):
+    model = torchrs.train("scene.tif", "labels.gpkg", "id", method="knn", params={"n_neighbors": 1}, folds=0)
+    model.estimator.labels_[-1] = 3
+    model.save("model")
+    with pytest.raises(TorchrsError, match="damaged"):
+        torchrs.load("model")
+
+
+@pytest.mark.parametrize("method", ["svm", "rf"])
+def test_the_digest_follows_what_was_learnt_and_not_the_device(job, method):
+    first, same, other = (
+        torchrs.train("scene.tif", "labels.gpkg", "id", method=method, folds=0, per_class=20, seed=seed)
+        for seed in (0, 0, 1)
+    )
+    same.estimator.set_params(device="cuda:7")
+    assert first.digest() == same.digest() != other.digest()
+    assert not hasattr(first.estimator, "sigmoids_")
+
+
 @pytest.mark.parametrize("name", ["scene.tif", "absent", "."])
 def test_other_files(job, name):
     with pytest.raises(TorchrsError, match=r"not a torchrs model|Cannot read"):

@@ -1,7 +1,7 @@
 """Fitted estimators as JSON plus arrays. Restoring one imports and runs nothing that the data names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,29 @@ from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Estimator
 
 
-def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Describe a value in JSON's types, moving its numeric arrays into `arrays`."""
+def encode(value: Any, arrays: dict[str, np.ndarray], describe: Callable[[Any], Any] | None = None) -> Any:
+    """Describe a value in JSON's types, moving its numeric arrays into `arrays`.
+
+    With `describe`, the result is only for comparing: that function stands in for whatever cannot be saved, and
+    state that `fit` put off is not computed.
+    """
+
+    def inner(item: Any) -> Any:
+        return encode(item, arrays, describe)
+
     if isinstance(value, Estimator):
-        value._complete()
+        if describe is None:
+            value._complete()
         # Whoever loads the estimator chooses its device.
         parameters = {name: item for name, item in value.get_params(deep=False).items() if name != "device"}
         # A splitter or a generator matters only to fitting.
-        parameters |= {
-            n: None for n in parameters.keys() & {"cv", "random_state"} if not isinstance(parameters[n], int)
-        }
-        fitted = {name: item for name, item in sorted(vars(value).items()) if name.endswith("_")}
+        for name in parameters.keys() & {"cv", "random_state"}:
+            if not isinstance(parameters[name], int):
+                parameters[name] = None
         return {
             "estimator": type(value).__name__,
-            "parameters": {name: encode(item, arrays) for name, item in parameters.items()},
-            "fitted": {name: encode(item, arrays) for name, item in fitted.items()},
+            "parameters": {name: inner(item) for name, item in parameters.items()},
+            "fitted": {name: inner(item) for name, item in sorted(vars(value).items()) if name.endswith("_")},
         }
     if isinstance(value, np.ndarray | torch.Tensor):
         value = to_numpy(value)
@@ -36,17 +44,19 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = np.array(value, order="C")
         return {"array": name}
     if isinstance(value, np.generic):
-        return encode(value.item(), arrays)
+        return inner(value.item())
     if isinstance(value, Mapping):
-        return {"dict": [[encode(key, arrays), encode(item, arrays)] for key, item in value.items()]}
+        return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
     if isinstance(value, tuple | range):
-        return {"tuple": encode(list(value), arrays)}
+        return {"tuple": inner(list(value))}
     if isinstance(value, list):
-        return [encode(item, arrays) for item in value]
+        return [inner(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if describe is not None:
+        return describe(value)
     raise TorchrsError(
         f"A {type(value).__name__} cannot be saved in a model file. It holds only data and torchrs' estimators."
     )

@@ -13,7 +13,6 @@ import safetensors.numpy
 
 from torchrs import __version__
 from torchrs.core.errors import TorchrsError
-from torchrs.core.estimator import Estimator
 from torchrs.core.files import PathLike, replacing
 from torchrs.core.state import decode, encode
 from torchrs.raster.legend import Legend
@@ -21,6 +20,7 @@ from torchrs.workflow.accuracy import Accuracy
 from torchrs.workflow.inputs import Inputs
 from torchrs.workflow.learner import Learner
 from torchrs.workflow.registry import SAVED, is_positive_only, resolve
+from torchrs.workflow.soundness import check_sound
 
 FORMAT = 1
 
@@ -48,19 +48,16 @@ class Model:
 
     def digest(self) -> str:
         """A checksum of what decides the map."""
-        return hashlib.sha256(repr(_contents([self.learner, self.codes])).encode()).hexdigest()
+        arrays: dict[str, np.ndarray] = {}
+        return _digest(repr(encode([_fields(self.learner), self.codes], arrays, joblib.hash)), arrays)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         arrays: dict[str, np.ndarray] = {}
         matrix = None if self.validation is None else self.validation.matrix
         parts = _fields(self) | {name: _fields(getattr(self, name)) for name in _PARTS} | {"validation": matrix}
         description = json.dumps(encode(parts, arrays), sort_keys=True)
-        header = {
-            "format": FORMAT,
-            "version": __version__,
-            "sha256": _digest(description, arrays),
-            "model": description,
-        }
+        header = {"format": FORMAT, "version": __version__, "sha256": _digest(description, arrays)}
+        header["model"] = description
         with replacing(path, overwrite) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays, {"torchrs": json.dumps(header)}))
 
@@ -101,17 +98,6 @@ def _fields(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
-def _contents(value: Any) -> Any:
-    """A value's public state, to be hashed. Unlike `encode` it takes any estimator, and calibrates none."""
-    if isinstance(value, list | tuple):
-        return [_contents(item) for item in value]
-    if isinstance(value, Learner | Estimator):
-        return [
-            (key, _contents(item)) for key, item in sorted(vars(value).items()) if key[0] != "_" and key != "device"
-        ]
-    return joblib.hash(value)
-
-
 def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))
 
@@ -149,10 +135,12 @@ def load(path: PathLike) -> Model:
         parts = decode(json.loads(header["model"]), arrays, _Classes())
         parts |= {name: kind(**parts[name]) for name, kind in _PARTS.items()}
         matrix = parts.pop("validation")
-        return Model(**parts, validation=None if matrix is None else Accuracy(parts["legend"], matrix))
+        model = Model(**parts, validation=None if matrix is None else Accuracy(parts["legend"], matrix))
     except TorchrsError:
         raise
     except OSError as error:
         raise TorchrsError(f"Cannot read the model {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise TorchrsError(f"{path} is not a torchrs model, or is damaged ({error}).") from error
+    check_sound(model, path)
+    return model
