@@ -20,8 +20,7 @@ def check(as_json: bool, **settings: Any) -> None:
         for c in comparisons
     ]
     header = ["Method", "Against", "Agreement", "Speed-up", ""]
-    printing.show(
-        [c._asdict() | {"passed": c.passed} for c in comparisons], as_json, lambda _: printing.table(header, rows, 2)
-    )
+    summary = [c._asdict() | {"passed": c.passed} for c in comparisons]
+    printing.show(summary, as_json, lambda _: printing.table(header, rows, 2))
     if failed := sorted({c.method for c in comparisons if not c.passed}):
         raise click.ClickException(f"Too many labels differ for: {', '.join(failed)}.")

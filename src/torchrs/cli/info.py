@@ -39,14 +39,7 @@ def _labels(summary: printing.Summary) -> None:
         printing.table(["Class", "Class", "Jeffries-Matusita (0 to 2)"], pairs, 2)
     click.echo(f"\nPolygons that look like another class: {len(summary['suspect'])}")
     if suspects := [
-        [
-            row["feature"],
-            row["labelled"],
-            row["looks_like"],
-            f"{row['share']:.0%}",
-            f"{row['x']:.8g}",
-            f"{row['y']:.8g}",
-        ]
+        [row["feature"], row["labelled"], row["looks_like"], f"{row['share']:.0%}", *(f"{row[k]:.8g}" for k in "xy")]
         for row in summary["suspect"]
     ]:
         printing.table(["Feature (from 1)", "Labelled", "Looks like", "Pixels", "x", "y"], suspects, 3)

@@ -56,9 +56,8 @@ def model(summary: Summary) -> None:
     pixels, features = sum(row["samples"] for row in summary["classes"]), "".join(f", {f}" for f in summary["features"])
     click.echo(f"Model: {summary['method']} on {len(summary['bands'])} bands{features}; {pixels:,} training pixels")
     if tuned := {name: summary["parameters"][name] for name in summary["tuned"]}:
-        click.echo(
-            "Tuned: " + ", ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
-        )
+        pairs = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
+        click.echo(f"Tuned: {', '.join(pairs)}")
     if "recall" in (validation := summary["validation"] or {}):
         click.echo(f"Recall {validation['recall']:.1%} on {validation['samples']:,} held-out pixels of the class.")
         click.echo("False alarms cannot be measured without labels of anything else.")

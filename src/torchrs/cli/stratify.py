@@ -15,6 +15,5 @@ from torchrs.cli import options, printing
 @options.combine(options.seed, options.as_json)
 def stratify(as_json: bool, **settings: Any) -> None:
     """Draw a stratified random sample to label, for assess --stratified."""
-    printing.show(
-        torchrs.stratify(**settings), as_json, lambda counts: printing.table(["Class", "Points"], counts.items())
-    )
+    counts = torchrs.stratify(**settings)
+    printing.show(counts, as_json, lambda _: printing.table(["Class", "Points"], counts.items()))

@@ -48,14 +48,8 @@ def open_raster(path: PathLike, mode: str = "r", **profile: Any) -> Dataset:
         cube = read_cube(*source)
         shape = dict(zip(("count", "height", "width"), cube.shape, strict=True))
         # Opening for writing removes whatever has the name, so the name must not be a file's.
-        dataset = rasterio.open(
-            f"/vsimem/{uuid4().hex}/{Path(source[0]).name}",
-            "w+",
-            "MEM",
-            dtype=cube.dtype,
-            transform=rasterio.Affine.identity(),
-            **shape,
-        )
+        name = f"/vsimem/{uuid4().hex}/{Path(source[0]).name}"
+        dataset = rasterio.open(name, "w+", "MEM", dtype=cube.dtype, transform=rasterio.Affine.identity(), **shape)
         dataset.write(cube)
         return dataset
 
@@ -99,10 +93,8 @@ def own_files(path: PathLike, depth: int = 8) -> list[str]:
         with open_raster(path) as dataset:
             return [str(path), *(name for source in dataset.files[1:] for name in own_files(source, depth - 1))]
     endings = (".shx", ".dbf", ".prj", ".cpg") if file.suffix.lower() == ".shp" else ()
-    return [
-        os.fspath(path) if "://" in str(path) else str(file),
-        *(str(file.with_suffix(ending)) for ending in endings),
-    ]
+    itself = os.fspath(path) if "://" in str(path) else str(file)
+    return [itself, *(str(file.with_suffix(ending)) for ending in endings)]
 
 
 def block_cache(size: int) -> Any:

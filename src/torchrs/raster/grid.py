@@ -146,9 +146,8 @@ class Grid:
         if self.coincides(own):
             return dataset
         # A map of part of a plain picture is placed in that picture's pixels.
-        is_cut_out = (
-            self.georeferenced and self.crs is None and self.transform[:2] + self.transform[3:5] == (1, 0, 0, 1)
-        )
+        has_unit_pixels = self.transform[:2] + self.transform[3:5] == (1, 0, 0, 1)
+        is_cut_out = self.georeferenced and self.crs is None and has_unit_pixels
         if not (self.georeferenced and (own.georeferenced or is_cut_out)):
             raise TorchrsError(
                 f"{dataset.name} is {own.cols} x {own.rows} pixels and the scene is {self.cols} x {self.rows}."

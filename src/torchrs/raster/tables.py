@@ -27,6 +27,7 @@ def clean_text(text: str) -> str:
 
 def read_table(path: PathLike, required: Mapping[str, Sequence[str]], optional: Mapping[str, Sequence[str]]) -> Table:
     """Read the rows under the first line that has a title for each required role, given each role's synonyms."""
+    synonyms = {**required, **optional}
     try:
         text = Path(path).read_text("utf-8-sig")
         for delimiter in ",;\t|":
@@ -34,9 +35,7 @@ def read_table(path: PathLike, required: Mapping[str, Sequence[str]], optional: 
             for row in reader:
                 header = [clean_text(cell) for cell in row]
                 titles = {re.sub(r"[ -]", "_", title.lower()): title for title in reversed(header)}
-                found = {
-                    role: [titles[w] for w in words if w in titles] for role, words in {**required, **optional}.items()
-                }
+                found = {role: [titles[word] for word in words if word in titles] for role, words in synonyms.items()}
                 if all(found[role] for role in required):
                     rows = [(reader.line_num, [clean_text(cell) for cell in cells]) for cells in reader]
                     return _table(path, header, rows, {role: names[0] for role, names in found.items() if names})

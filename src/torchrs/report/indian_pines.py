@@ -53,11 +53,8 @@ def demo(
     cube, truth = np.asarray(data.tensor).transpose(2, 0, 1), np.asarray(data.ticks[0])
     legend = Legend.of(dict(enumerate(_NAMES, 1))).only(range(1, len(_NAMES) + 1))
     training = truth * (np.random.default_rng(0).random(truth.shape) < 0.2)
-    for path, values, classes in (
-        (scene, cube, None),
-        (train, training[None], legend),
-        (test, (truth - training)[None], legend),
-    ):
+    rasters = (scene, cube, None), (train, training[None], legend), (test, (truth - training)[None], legend)
+    for path, values, classes in rasters:
         with raster_writer(path, Grid(*truth.shape), [""] * len(values), classes, overwrite) as write:
             write(Tile(0, 0, *truth.shape), values)
 
@@ -70,9 +67,8 @@ def demo(
     plot_image(scene, axes=left)
     plot_map(test, middle, key=False)
     plot_map(output, right)
-    for axes, title in zip(
-        figure.axes, ("False colour", "Test labels", f"Map: {accuracy.overall:.1%} correct"), strict=True
-    ):
+    titles = "False colour", "Test labels", f"Map: {accuracy.overall:.1%} correct"
+    for axes, title in zip(figure.axes, titles, strict=True):
         axes.set_title(title)
     with replacing(picture, overwrite) as partial:
         figure.savefig(partial, dpi=100)

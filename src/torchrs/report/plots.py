@@ -38,17 +38,10 @@ def _canvas(axes: Any, size: tuple[float, float]) -> Any:
 
 
 def _key(axes: Any, legend: Legend) -> None:
-    patches = [
-        Patch(color=colour, label=legend.title(code)) for code, colour in zip(legend.codes, legend.colours, strict=True)
-    ]
-    axes.legend(
-        handles=patches,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize=8,
-        ncols=1 + len(patches) // 25,
-    )
+    classes = zip(legend.codes, legend.colours, strict=True)
+    patches = [Patch(color=colour, label=legend.title(code)) for code, colour in classes]
+    columns = 1 + len(patches) // 25
+    axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, ncols=columns)
 
 
 def plot_image(scene: Source, rgb: Sequence[int] | None = None, axes: Any = None) -> Figure:

@@ -74,9 +74,8 @@ def _name(classes: np.ndarray, known: Legend) -> tuple[tuple[int, ...], Legend]:
         if position >= 0 and known.codes[position] not in codes:
             codes.append(known.codes[position])
         else:
-            names[spare] = f"cluster {spare}" + (
-                f", like {known.title(known.codes[position])}" if position >= 0 else ""
-            )
+            likeness = f", like {known.title(known.codes[position])}" if position >= 0 else ""
+            names[spare] = f"cluster {spare}{likeness}"
             codes.append(spare)
             spare += 1
     return tuple(codes), known.updated(Legend.of(names)).only(codes)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.stats import binomtest
 
+from torchrs.core.arrays import to_tensor
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike
@@ -76,11 +77,8 @@ def compare(
         correct = [a == b for a, b in zip(truth, mapped, strict=True)]
         start = time.perf_counter()
         learner = recipe.fit(chips, samples.y, samples.groups)
-        fitting, spread = (
-            time.perf_counter() - start,
-            float(np.std([fold.mean() for fold in correct], ddof=len(correct) > 1)),
-        )
-        timing = fitting, _scene_seconds(recipe.name, learner, samples, place)
+        timing = time.perf_counter() - start, _scene_seconds(recipe.name, learner, samples, place)
+        spread = float(np.std([fold.mean() for fold in correct], ddof=len(correct) > 1))
         rows.append(Contender(title, accuracy.overall, spread, accuracy.kappa, accuracy.macro_f1, *timing, None))
         hits.append(np.concatenate(correct))
     best, *others = np.argsort([-row.accuracy for row in rows], kind="stable")
@@ -121,5 +119,6 @@ def _scene_seconds(name: str, learner: Learner, samples: Samples, device: torch.
     with scene.reader() as read:
         for _ in range(2):
             start = time.perf_counter()
-            pixels = mapper(tile, *read(tile.grown(mapper.halo)))["pixels"][0]
+            values, valid = (to_tensor(part, device) for part in read(tile.grown(mapper.halo)))
+            pixels = mapper(tile, values, valid)["pixels"][0]
     return (time.perf_counter() - start) / float(pixels) * scene.grid.rows * scene.grid.cols

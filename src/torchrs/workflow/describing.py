@@ -10,6 +10,7 @@ import safetensors
 from torchrs import __version__
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
+from torchrs.raster.bands import Band
 from torchrs.raster.scene import Source, open_scene
 
 _PACKAGES = ("torch", "triton", "numba", "numpy", "scikit-learn", "faiss-cpu", "faiss-gpu", "rasterio", "pyogrio")
@@ -33,15 +34,7 @@ def info(
         return {"kind": "model"} | load(only).summary()
     scene = open_scene(source)
     grid = scene.grid
-    bands = [
-        {"number": number, "name": band.name, "file": band.path, "dtype": band.dtype}
-        | {
-            "nodata": band.nodata if band.nodata is None else f"{band.nodata:g}",
-            "scale": band.scale,
-            "offset": band.offset,
-        }
-        for number, band in zip(scene.chosen, scene.bands, strict=True)
-    ]
+    bands = [_band(number, band) for number, band in zip(scene.chosen, scene.bands, strict=True)]
     summary = {"kind": "scene", "grid": grid.describe(), "rows": grid.rows, "cols": grid.cols, "bands": bands}
     if labels is None:
         return summary
@@ -49,6 +42,13 @@ def info(
     from torchrs.workflow.sampling import sample
 
     return summary | audit(sample(scene, labels, field, **sampling))
+
+
+def _band(number: int, band: Band) -> dict[str, Any]:
+    # As text, because JSON has no NaN.
+    nodata = None if band.nodata is None else f"{band.nodata:.12g}"
+    identity = {"number": number, "name": band.name, "file": band.path, "dtype": band.dtype}
+    return identity | {"nodata": nodata, "scale": band.scale, "offset": band.offset}
 
 
 def _holds_tensors(path: str | os.PathLike[str]) -> bool:

@@ -43,9 +43,8 @@ def joint_groups(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> np.nda
         corners = np.column_stack([cols, rows])[drawn[order]]
         boxes = shapely.envelope(shapely.multipoints(corners, indices=numbers[order]))
         a, b = shapely.STRtree(boxes).query(boxes)
-        same = (scene[examples][a] != scene[examples][b]) & (
-            pixels.codes[drawn[examples]][a] == pixels.codes[drawn[examples]][b]
-        )
+        owners, codes = scene[examples], pixels.codes[drawn[examples]]
+        same = (owners[a] != owners[b]) & (codes[a] == codes[b])
         links = coo_array((np.ones(same.sum()), (a[same], b[same])), shape=(len(boxes),) * 2)
         polygons[drawn] = connected_components(links, directed=False)[1][numbers]
     return groups_of(Labelled(rows, cols, pixels.codes, polygons), _block_size(pixels.select(np.arange(ends[0]))))

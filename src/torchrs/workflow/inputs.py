@@ -45,9 +45,7 @@ class Inputs:
                 " same bands in the same order; --bidx picks them."
             )
         if not scene.any_names:
-            self._check_names(
-                scene, f"Give the model's bands in its order ({expected}), or --any-names if these are they."
-            )
+            self._check_names(scene, expected)
         if scene.scaled is None and self.scaled is None and scene.declares_scale:
             raise TorchrsError(
                 "This scene declares a scale or an offset, and the training scene had none. Give --scale if the"
@@ -55,8 +53,9 @@ class Inputs:
             )
         return replace(scene, scaled=self.scaled if scene.scaled is None else scene.scaled)
 
-    def _check_names(self, scene: Scene, remedy: str) -> None:
+    def _check_names(self, scene: Scene, expected: str) -> None:
         """Names that all differ may be another convention. Any other difference is a wrong band or a wrong order."""
+        remedy = f"Give the model's bands in its order ({expected}), or --any-names if these are they."
         names = [band.name for band in scene.bands]
         changes = [(at, new, old) for at, (new, old) in enumerate(zip(names, self.names, strict=True), 1) if new != old]
         changes = [change for change in changes if all(change)]

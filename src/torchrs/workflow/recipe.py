@@ -40,13 +40,8 @@ class Recipe:
         if isinstance(method, str):
             check_choice("method", method, [*METHODS, FOREST])
             if method != FOREST:
-                return cls(
-                    method,
-                    stack,
-                    build(METHODS, method, owned[""], device, seed),
-                    METHODS[method].tuner,
-                    list(owned[""]),
-                )
+                estimator = build(METHODS, method, owned[""], device, seed)
+                return cls(method, stack, estimator, METHODS[method].tuner, list(owned[""]))
             name, estimator = FOREST, RandomForestClassifier(n_jobs=torch.get_num_threads(), random_state=seed)
         elif hasattr(method, "__sklearn_tags__") and not isinstance(method, type) and is_classifier(method):
             name, estimator = type(method).__name__, clone(method)

@@ -59,11 +59,8 @@ class AdjustedAccuracy(Accuracy):
             row["mapped_area"] = float(self.mapped[at])
             for name, (values, margins) in adjusted.items():
                 row |= {f"adjusted_{name}": finite(values[at]), f"adjusted_{name}_margin": finite(margins[at])}
-        return summary | {
-            "area_unit": self.unit,
-            "adjusted_overall_accuracy": overall,
-            "adjusted_overall_accuracy_margin": margin,
-        }
+        summary["area_unit"] = self.unit
+        return summary | {"adjusted_overall_accuracy": overall, "adjusted_overall_accuracy_margin": margin}
 
 
 def adjust(pairs: Counter[tuple[int, int]], accuracy: Accuracy, map: PathLike) -> AdjustedAccuracy:
@@ -71,9 +68,8 @@ def adjust(pairs: Counter[tuple[int, int]], accuracy: Accuracy, map: PathLike) -
     with MapReader(map) as reader:
         areas, unit = mapped_areas(reader), area_unit(reader.grid)
     whole = Accuracy.of(pairs, accuracy.legend.only({*accuracy.legend.codes, *areas}))
-    return AdjustedAccuracy(
-        whole.legend, whole.matrix, np.array([areas[code] for code in whole.legend.codes], float), unit
-    )
+    mapped = np.array([areas[code] for code in whole.legend.codes], float)
+    return AdjustedAccuracy(whole.legend, whole.matrix, mapped, unit)
 
 
 def stratify(

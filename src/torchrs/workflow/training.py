@@ -101,12 +101,11 @@ def gather(
             log.warning(f"The mask applies to the first scene only, not to the one that {path} labels.")
         options: dict[str, Any] = sampling | {"legend": read_legend(sampling.get("legend")).updated(samples.legend)}
         samples = samples.joined(sample(inputs.match(open_scene(scene)), path, field, seed=seed, **options))
+    if not also:
+        return samples
+    # Each scene chose colours for its own classes, and together they may repeat one.
     blank = replace(samples.legend, colours=("",) * len(samples.legend.codes))
-    return (
-        replace(samples, legend=blank.updated(read_legend(sampling.get("legend"))).only(blank.codes))
-        if also
-        else samples
-    )
+    return replace(samples, legend=blank.updated(read_legend(sampling.get("legend"))).only(blank.codes))
 
 
 def input_files(scene: Scene, labels: PathLike | None, also: Sequence[tuple[Source, PathLike]] = ()) -> list[str]:
