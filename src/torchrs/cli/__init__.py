@@ -1,5 +1,7 @@
 """The command line: argument parsing and printing. Commands import their work only when they run."""
 
+import atexit
+import gc
 import logging
 import pkgutil
 import signal
@@ -61,4 +63,7 @@ def commands() -> None:
 def main() -> None:
     # A scheduler's SIGTERM then unwinds like Ctrl-C, and takes temporary files with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The libraries make a million objects that last. Searching them for cycles, also on exit, takes half a second.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     commands(prog_name="torchrs")

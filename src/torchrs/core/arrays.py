@@ -26,12 +26,40 @@ def to_features(values: Any, device: torch.device) -> Tensor:
     """Checked, contiguous samples on a device: float32 where that holds the dtype exactly, else float64."""
     tensor = to_tensor(values, device)
     exact = tensor.itemsize <= 2 or tensor.dtype == torch.float32
-    tensor = tensor.to(torch.float32 if exact else torch.float64).contiguous()
-    if tensor.numel() and not all(abs(float(bound)) <= MAX_VALUE for bound in tensor.aminmax()):
+    is_safe = not tensor.numel() or (tensor.itemsize <= 4 and not tensor.is_floating_point())
+    tensor = tensor.to(torch.float32 if exact else torch.float64, memory_format=torch.contiguous_format).contiguous()
+    if not is_safe and not largest_magnitude(tensor) <= MAX_VALUE:
         raise TorchrsError(
             f"Input contains NaN, infinity or a value beyond {MAX_VALUE:g}. Leave out samples that are nodata."
         )
     return tensor
+
+
+def largest_magnitude(tensor: Tensor) -> float:
+    """NaN if any value is."""
+    low, high = tensor.aminmax()
+    return float(high.maximum(-low))
+
+
+def first_highest(scores: Tensor) -> Tensor:
+    """The arg-max over the first axis of (classes, ...). On a CPU, PyTorch's own takes one sample at a time."""
+    ranks = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device).view(
+        -1, *[1] * (scores.ndim - 1)
+    )
+    hits = torch.eq(scores, scores.amax(0), out=torch.empty_like(scores))
+    return hits.mul_(ranks).amax(0).clamp_(min=1).neg_().add_(len(scores)).long()
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b in full precision, even where a script has let PyTorch round float32 products to TF32 or bfloat16."""
+    settings: Any = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
+    return (a.double() @ b.double()).to(a.dtype) if settings.matmul.fp32_precision in ("tf32", "bf16") else a @ b
+
+
+def sorted_rows(values: Tensor) -> Tensor:
+    """A contiguous copy with each row sorted. On a CPU, NumPy's sort is many times as fast as PyTorch's."""
+    values = values.contiguous()
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
 def to_numpy(values: Any) -> Any:

@@ -14,13 +14,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from torchrs.core.arrays import Array, like, to_features, to_numpy, to_tensor
+from torchrs.core.arrays import Array, largest_magnitude, like, to_features, to_numpy, to_tensor
+from torchrs.core.batching import RowFunction, map_rows
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_CLASSES, MAX_FEATURES, MIN_VALUE
-from torchrs.core.memory import chunks
+from torchrs.core.repeats import find_repeats
+from torchrs.core.transfer import crosses
 
 T = TypeVar("T")
+# How far a winner's probability lies above all others, at the least.
+LEAD = 1e-5
 
 
 class Estimator(BaseEstimator):
@@ -38,7 +42,7 @@ class Estimator(BaseEstimator):
         if X.shape[1] > MAX_FEATURES:
             raise TorchrsError(f"X has {X.shape[1]:,} features, and the limit is {MAX_FEATURES:,}.")
         features = to_features(X, resolve_device(self.device, X))
-        if 0 < max(abs(float(bound)) for bound in features.aminmax()) < MIN_VALUE:
+        if 0 < largest_magnitude(features) < MIN_VALUE:
             raise TorchrsError(f"All of X is smaller than {MIN_VALUE:g}, which is too small to square. Rescale it.")
         return features
 
@@ -59,31 +63,21 @@ class Estimator(BaseEstimator):
         """Working memory of predicting one sample, beyond the sample itself."""
         return 256
 
-    def _map(self, X: Any, function: Callable[[Tensor], tuple[Tensor | None, ...]]) -> list[Any]:
-        """Apply `function` to chunks of X on the device, and join each of its results where X lives.
+    def _is_costly(self) -> bool:
+        """Whether predicting a sample costs much more than finding out that it repeats another."""
+        return False
 
-        If the GPU runs out of memory, the chunks shrink.
-        """
+    def _map(self, X: Any, function: RowFunction) -> list[Any]:
+        """The results of `function` on chunks of X, each joined where X lives."""
         check_is_fitted(self)
         X = self._checked(X, reset=False)
-        device = resolve_device(self.device, X)
-        home = X.device if isinstance(X, Tensor) else "cpu"
-        joined: list[Any] = []
-        pending = list(chunks(len(X), 12 * X.shape[1] + self._row_bytes(), device))[::-1]
-        while pending:
-            chunk = pending.pop()
-            try:
-                parts = function(to_features(X[chunk], device))
-            except torch.OutOfMemoryError:
-                if (half := (chunk.stop - chunk.start) // 2) == 0:
-                    raise
-                pending = [slice(at, min(at + half, len(X))) for at in range(chunk.start, len(X), half)][::-1]
-                continue
-            joined = joined or [p if p is None else p.new_empty(len(X), *p.shape[1:], device=home) for p in parts]
-            for whole, part in zip(joined, parts, strict=True):
-                if part is not None:
-                    whole[chunk] = part
-        return joined
+        device, row_bytes = resolve_device(self.device, X), 12 * X.shape[1] + self._row_bytes()
+        if self._is_costly() and not crosses(X, device):
+            samples = to_tensor(X, X.device if isinstance(X, Tensor) else device)
+            if found := find_repeats(samples):
+                results = map_rows(samples[found[0]], function, row_bytes, device)
+                return [result if result is None else result.index_select(0, found[1]) for result in results]
+        return map_rows(X, function, row_bytes, device)
 
     def _complete(self) -> None:
         """Compute any fitted state that `fit` put off. It is called before saving."""
@@ -101,7 +95,27 @@ class Prediction(NamedTuple):
     routes: Tensor | None = None  # (samples,) positions in `ROUTES`
 
 
-class Classifier(ClassifierMixin, Estimator):
+class Labeller(Estimator):
+    """A classifier or a clusterer. Subclasses implement `_classify`."""
+
+    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+        """Classify one chunk. The winners must not depend on whether probabilities are asked for."""
+        raise NotImplementedError
+
+    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
+        """Winners, routes and optionally probabilities in one pass, as tensors."""
+        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
+
+    def predict(self, X: Any) -> Array:
+        """The cluster of each sample, from 0."""
+        return like(self._map(X, lambda chunk: self._classify(chunk, False)[:1])[0], X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """(samples, classes) probabilities or memberships. The highest is always where `predict` says."""
+        return like(self._map(X, lambda chunk: self._classify(chunk, True)[1:2])[0], X)
+
+
+class Classifier(ClassifierMixin, Labeller):
     """Subclasses implement `_fit` and `_classify`."""
 
     # The ways in which a sample can get its label, where there are several.
@@ -110,10 +124,6 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         """Learn from (samples, features) and (samples,) positions in `classes_`."""
-        raise NotImplementedError
-
-    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
-        """Classify one chunk. The winners must not depend on whether probabilities are asked for."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -136,36 +146,33 @@ class Classifier(ClassifierMixin, Estimator):
         self.classes_ = classes
         return features, to_tensor(labels, features.device)
 
-    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
-        """Winners, routes and optionally probabilities in one pass, as tensors."""
-        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
-
     def predict(self, X: Any) -> Array:
         """The class of each sample."""
-        winners = self.classify(X).winners
-        if winners.is_cuda and self.classes_.dtype.kind in "bif":
-            return to_tensor(self.classes_, winners.device)[winners]
-        return like(self.classes_[to_numpy(winners)], X)
+        check_is_fitted(self)
+        if self.classes_.dtype.kind not in "bif" and self.classes_.dtype != np.uint8:
+            return like(self.classes_[to_numpy(super().predict(X))], X)
 
-    def predict_proba(self, X: Any) -> Array:
-        """(samples, classes) probabilities. The highest is always at the class that `predict` gives."""
-        probabilities = self.classify(X, probabilities=True).probabilities
-        assert probabilities is not None
-        return like(probabilities, X)
+        def label(chunk: Tensor) -> tuple[Tensor]:
+            classes = self._derived((chunk.device, "classes"), lambda: to_tensor(self.classes_, chunk.device))
+            return (classes.index_select(0, self._classify(chunk, False).winners),)
+
+        return like(self._map(X, label)[0], X)
 
 
-def favour_winners(probabilities: Tensor, winners: Tensor) -> Tensor:
+def favour_winners(probabilities: Tensor, winners: Tensor, doubtful: Tensor | None = None) -> Tensor:
     """Change (samples, classes) in place, as little as possible, so that each winner is strictly highest.
 
     The winner and the classes above it are levelled to their mean, which is the Euclidean projection.
+    `doubtful` (samples,) may say which samples need it.
     """
-    lead = 1e-5
-    others = probabilities.scatter(1, winners[:, None], 0)
-    own = probabilities.gather(1, winners[:, None])
-    rows = (others.amax(1) > own[:, 0] - lead).nonzero()[:, 0]
-    others, own = others[rows], own[rows]
+    if doubtful is None:
+        own = probabilities.gather(1, winners[:, None])
+        doubtful = probabilities.scatter(1, winners[:, None], 0).amax(1) > own[:, 0] - LEAD
+    if not len(rows := doubtful.nonzero()[:, 0]):
+        return probabilities
+    shares, places = probabilities.index_select(0, rows), winners[rows, None]
+    own, others = shares.gather(1, places), shares.scatter(1, places, 0)
     pooled = torch.arange(2, others.shape[1] + 2, device=others.device)
     level = ((own + others.sort(1, descending=True).values.cumsum(1)) / pooled).amax(1, keepdim=True)
-    levelled = others.minimum(level).scatter(1, winners[rows, None], level + lead)
-    probabilities[rows] = levelled / levelled.sum(1, keepdim=True)
-    return probabilities
+    levelled = others.minimum(level).scatter(1, places, level + LEAD)
+    return probabilities.index_copy_(0, rows, levelled / levelled.sum(1, keepdim=True))

@@ -69,6 +69,9 @@ class NeighbourClassifier(Classifier):
         weights = near.distances.new_ones(()).expand_as(labels) if weights is None else weights
         return weights.new_zeros(len(labels), len(self.classes_)).scatter_add_(1, labels, weights)
 
+    def _is_costly(self) -> bool:
+        return True
+
     def _row_bytes(self) -> int:
         return 24 * self._k + 48 * len(self.classes_)
 

@@ -1,15 +1,16 @@
 """Reading, computing and writing tiles at the same time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from torchrs.core.errors import check_number
 from torchrs.core.memory import host_budget
+from torchrs.core.overlap import ahead, behind
 from torchrs.core.progress import job
+from torchrs.core.transfer import uploader
 from torchrs.raster.grid import Tile
 from torchrs.raster.scene import Scene
 from torchrs.raster.writer import BLOCK, Writer
@@ -18,7 +19,7 @@ T = TypeVar("T")
 _TILE_BYTES = 128 << 20
 
 # Takes a tile, and the values and validity of it and its halo. Gives a (bands, rows, cols) array for each writer.
-Compute = Callable[[Tile, np.ndarray, np.ndarray], Sequence[np.ndarray]]
+Compute = Callable[[Tile, Any, Any], Sequence[np.ndarray]]
 
 
 def choose_tile_size(planes: int, requested: int | None = None) -> int:
@@ -31,36 +32,35 @@ def choose_tile_size(planes: int, requested: int | None = None) -> int:
 
 
 def read_ahead(
-    scene: Scene, tiles: Sequence[Tile], halo: int, compute: Callable[[Tile, np.ndarray, np.ndarray], T]
-) -> Iterator[tuple[Tile, T]]:
-    """Compute each tile while the next is read."""
-    with scene.reader(tiles[0].rows + 2 * halo) as read, ThreadPoolExecutor(1) as reading:
-        upcoming = reading.submit(read, tiles[0].grown(halo))
-        for number, tile in enumerate(tiles, 1):
-            values, valid = upcoming.result()
-            if number < len(tiles):
-                upcoming = reading.submit(read, tiles[number].grown(halo))
+    scene: Scene, tiles: Sequence[Tile], halo: int, compute: Callable[[Tile, Any, Any], T], device: Any = None
+) -> Generator[tuple[Tile, T], None, None]:
+    """Compute each tile while the next is read. With a device, it arrives there as tensors."""
+    move = np.asarray if device is None else uploader(device)
+    with (
+        scene.reader(tiles[0].rows + 2 * halo) as read,
+        ahead(lambda tile: [move(part) for part in read(tile.grown(halo))], tiles) as inputs,
+    ):
+        for tile, (values, valid) in zip(tiles, inputs, strict=True):
             yield tile, compute(tile, values, valid)
 
 
 def write_behind(results: Iterable[tuple[Tile, T]], write: Callable[[Tile, T], None], total: int, title: str) -> None:
     """Write each result while the next is computed."""
-    with ThreadPoolExecutor(1) as writing, job(title, total) as report:
-        written: Future[None] = writing.submit(lambda: None)
+    with behind(write) as store, job(title, total) as report:
         for number, (tile, result) in enumerate(results, 1):
-            written.result()
-            written = writing.submit(write, tile, result)
+            store(tile, result)
             report(number)
-        written.result()
 
 
-def process_tiles(scene: Scene, size: int, halo: int, compute: Compute, writers: Sequence[Writer], title: str) -> None:
-    """Read, compute and write a whole scene. No more than three tiles are ever held."""
+def process_tiles(
+    scene: Scene, size: int, halo: int, compute: Compute, writers: Sequence[Writer], title: str, device: Any = None
+) -> None:
+    """Read, compute and write a whole scene. Only a few tiles are ever held."""
 
     def write(tile: Tile, results: Sequence[np.ndarray]) -> None:
         for writer, result in zip(writers, results, strict=True):
             writer(tile, result)
 
     tiles = scene.grid.tiles(size)
-    with closing(read_ahead(scene, tiles, halo, compute)) as results:  # type: ignore[type-var]
+    with closing(read_ahead(scene, tiles, halo, compute, device)) as results:
         write_behind(results, write, len(tiles), title)

@@ -1,5 +1,6 @@
 """Classifying one tile. The mapper keeps no totals, so tiles can be repeated, or computed anywhere."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.arrays import first_highest, to_numpy, to_tensor
+from torchrs.core.transfer import download
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.writer import map_type
 from torchrs.workflow.areas import tile_areas
@@ -16,6 +18,7 @@ from torchrs.workflow.model import Model
 # The (bands, rows, cols) arrays among a tile's results. The others are totals, to be added up over the tiles.
 LAYERS = ("map", "proba", "confidence")
 Results = dict[str, np.ndarray]
+Computed = Generator[tuple[Tile, Results], None, None]
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,8 @@ class Mapper:
     def _needs_probabilities(self) -> bool:
         return bool(self.smoother) or self.layers != ("map",) or self.alpha is not None
 
-    def __call__(self, tile: Tile, values: np.ndarray, valid: np.ndarray) -> Results:
-        """The results of a tile, from it and its halo. If the GPU's memory runs out, it is done in halves."""
+    def __call__(self, tile: Tile, values: Tensor, valid: Tensor) -> Results:
+        """The results of a tile, from it and its halo on the device. If memory runs out there, it is done in halves."""
         try:
             return self._compute(tile, values, valid)
         except torch.OutOfMemoryError:
@@ -62,31 +65,34 @@ class Mapper:
         a, b = (self(half, values[:, *place], valid[place]) for half, place in places)
         return {key: np.concatenate([a[key], b[key]], 1) if key in LAYERS else a[key] + b[key] for key in a}
 
-    def _compute(self, tile: Tile, values: np.ndarray, valid: np.ndarray) -> Results:
+    def _compute(self, tile: Tile, image: Tensor, valid: Tensor) -> Results:
         wider = tile.grown(self._context)
         crop, inner = wider.within(tile.grown(self.halo)), tile.within(wider)
-        image = to_tensor(values, self.device)
-        winners, routes, shares = self._classify(image, to_tensor(valid, self.device), crop)
+        winners, routes, shares = self._classify(image, valid, crop)
         if self.smoother:
             shares = self.smoother.smooth(shares, winners >= 0, self._guide(image[:, *crop]), wider[:2])
-            winners = shares.max(0).indices.where(winners >= 0, -1)
-        winners, shares = winners[inner], shares[:, *inner]
+            winners = first_highest(shares).where(winners >= 0, -1)
+        winners, shares, own = winners[inner], shares[:, *inner], valid[crop][inner]
 
-        dtype, nodata = map_type(self.model.codes)
-        own = valid[crop][inner]
-        sprinkling = values[:, *crop][:, *inner][:, ::11, ::11][:, own[::11, ::11]].T
-        results = {
-            "map": np.array([*self.model.codes, nodata], dtype)[to_numpy(winners)][None],
+        sprinkling = to_numpy(image[:, *crop][:, *inner][:, ::11, ::11][:, own[::11, ::11]].T)
+        return self._layers(winners, shares) | {
             "areas": tile_areas(self.grid, tile, len(self.model.codes), winners, shares, self.alpha),
-            "pixels": np.array([np.count_nonzero(own), len(sprinkling)]),
+            "pixels": np.array([int(own.count_nonzero()), len(sprinkling)]),
             "strays": self.model.inputs.strays(sprinkling),
-            "routes": np.array([int((routes[inner] == route).sum()) for route in range(len(self.routes))]),
+            "routes": np.array([int((routes[inner] == route).count_nonzero()) for route in range(len(self.routes))]),
         }
+
+    def _layers(self, winners: Tensor, shares: Tensor) -> Results:
+        dtype, nodata = map_type(self.model.codes)
+        # PyTorch can do little with its wider unsigned types, so the codes travel as signed ones.
+        codes = to_tensor(np.array([*self.model.codes, nodata], dtype).view(dtype.removeprefix("u")), self.device)
+        layers = {"map": codes.take(winners)[None]}
         if "proba" in self.layers:
-            results["proba"] = to_numpy(shares.masked_fill(winners < 0, torch.nan))
+            layers["proba"] = shares.masked_fill(winners < 0, torch.nan)
         if "confidence" in self.layers:
-            results["confidence"] = to_numpy(shares.amax(0, keepdim=True).masked_fill(winners < 0, torch.nan))
-        return results
+            layers["confidence"] = shares.amax(0, keepdim=True).masked_fill(winners < 0, torch.nan)
+        arrays = dict(zip(layers, map(to_numpy, download(list(layers.values()))()), strict=True))
+        return arrays | {"map": arrays["map"].view(dtype)}
 
     def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice]) -> tuple[Tensor, Tensor, Tensor]:
         """The crop's winners and routes, -1 for none, and (classes or 0, rows, cols) probabilities."""

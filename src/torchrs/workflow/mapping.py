@@ -1,7 +1,7 @@
 """Classifying a whole scene."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
@@ -14,12 +14,12 @@ from torchrs.core.device import Device, describe_device, resolve_device, split_d
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import PathLike, check_outputs
 from torchrs.raster.areas import area_unit
-from torchrs.raster.grid import Tile
+from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.pipeline import choose_tile_size, read_ahead, write_behind
 from torchrs.raster.scene import Scene, Source, open_scene
-from torchrs.raster.writer import check_geotiff_names, raster_writer
+from torchrs.raster.writer import Writer, check_geotiff_names, raster_writer
 from torchrs.workflow.journal import open_journal
-from torchrs.workflow.mapper import LAYERS, Mapper, Results
+from torchrs.workflow.mapper import LAYERS, Computed, Mapper, Results
 from torchrs.workflow.model import Model, load
 from torchrs.workflow.registry import SMOOTHERS, Parameters, build, is_fuzzy, split_parameters
 
@@ -126,42 +126,55 @@ def predict(
 def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, device: Device) -> MapResult:
     devices, alpha = split_devices(device), options.alpha if is_fuzzy(model.method) else None
     is_local = options.scheduler is None and len(devices) == 1
-    mapper = Mapper(
-        model, scene.grid, smoother, tuple(options.paths), alpha, resolve_device(device if is_local else "cpu")
-    )
+    place = resolve_device(device if is_local else "cpu")
+    mapper = Mapper(model, scene.grid, smoother, tuple(options.paths), alpha, place)
     size = choose_tile_size(mapper.planes, options.tile_size)
     if not is_local and options.tile_size is None:
         # With more tiles, workers finish closer together.
         size = min(size, 512)
-    tiles, totals = scene.grid.tiles(size), dict[str, Any]()
-    settings = smoother and smoother.get_params() | {"device": None}
-    fingerprint = {
-        "model": model.digest(),
-        "input": scene.fingerprint(),
-        "options": repr((mapper.layers, settings, alpha, size)),
-    }
-    names = {
-        "map": ["class"],
-        "proba": [model.legend.title(code) for code in model.codes],
-        "confidence": ["confidence"],
-    }
 
-    def compute(missing: list[Tile]) -> Iterator[tuple[Tile, Results]]:
+    def compute(tiles: list[Tile]) -> Computed:
         if is_local:
-            return read_ahead(scene, missing, mapper.halo, mapper)
+            return read_ahead(scene, tiles, mapper.halo, mapper, place)
         from torchrs.workflow.workers import on_workers
 
-        return on_workers(mapper, scene, missing, options.scheduler, devices)
+        return on_workers(mapper, scene, tiles, options.scheduler, devices)
 
-    with open_journal(options.output, fingerprint, options.resume) as journal, ExitStack() as stack:
+    totals = _write_tiles(mapper, scene, size, options, compute)
+    model.inputs.warn_of_drift(totals["strays"] / max(totals["pixels"][1], 1), scene.band_names)
+    where = describe_device(place) if is_local else f"Dask workers ({', '.join(devices)})"
+    return _result(os.fspath(options.output), where, mapper, totals)
+
+
+def _fingerprint(mapper: Mapper, scene: Scene, size: int) -> dict[str, str]:
+    """What must be the same for a run to take up another's tiles."""
+    smoothing = mapper.smoother and mapper.smoother.get_params() | {"device": None}
+    options = repr((mapper.layers, smoothing, mapper.alpha, size))
+    return {"model": mapper.model.digest(), "input": scene.fingerprint(), "options": options}
+
+
+def _open_writers(model: Model, grid: Grid, options: MapOptions, stack: ExitStack) -> dict[str, Writer]:
+    names = {"map": ["class"], "proba": model.names()[1], "confidence": ["confidence"]}
+    settings = options.overwrite, options.creation_options, options.cog
+    return {
+        layer: stack.enter_context(
+            raster_writer(path, grid, names[layer], model.legend if layer == "map" else None, *settings)
+        )
+        for layer, path in options.paths.items()
+    }
+
+
+def _write_tiles(
+    mapper: Mapper, scene: Scene, size: int, options: MapOptions, compute: Callable[[list[Tile]], Computed]
+) -> Results:
+    """Write each tile's layers, from the journal or else from `compute`. Returns the totals of their other results."""
+    tiles, totals = scene.grid.tiles(size), dict[str, Any]()
+    with (
+        open_journal(options.output, _fingerprint(mapper, scene, size), options.resume) as journal,
+        ExitStack() as stack,
+    ):
         stack.enter_context(scene.caching(size + 2 * mapper.halo))
-        writers = {
-            layer: stack.enter_context(raster_writer(
-                path, scene.grid, names[layer], model.legend if layer == "map" else None, options.overwrite,
-                options.creation_options, options.cog,
-            ))
-            for layer, path in options.paths.items()
-        }  # fmt: skip
+        writers = _open_writers(mapper.model, scene.grid, options, stack)
         missing = [tile for tile in tiles if not options.resume or journal.fetch(tile) is None]
         fresh = set(missing)
 
@@ -174,14 +187,12 @@ def write_map(model: Model, scene: Scene, options: MapOptions, smoother: Any, de
                 else:
                     totals[key] = totals.get(key, 0) + values
 
-        computed = stack.enter_context(closing(compute(missing))) if missing else ()  # type: ignore[type-var]
+        computed = stack.enter_context(closing(compute(missing))) if missing else ()
         replayed: Iterator[tuple[Tile, Any]] = ((tile, journal.fetch(tile)) for tile in tiles if tile not in fresh)
         write_behind(chain(replayed, computed), write, len(tiles), "Mapping")
         if not totals["pixels"][0]:
             raise TorchrsError("The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it.")
-    model.inputs.warn_of_drift(totals["strays"] / max(totals["pixels"][1], 1), scene.band_names)
-    place = describe_device(mapper.device) if is_local else f"Dask workers ({', '.join(devices)})"
-    return _result(os.fspath(options.output), place, mapper, totals)
+    return totals
 
 
 def _result(path: str, device: str, mapper: Mapper, totals: dict[str, np.ndarray]) -> MapResult:

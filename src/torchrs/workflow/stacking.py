@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs
+from torchrs.core.transfer import download
 from torchrs.raster.grid import Tile
 from torchrs.raster.pipeline import choose_tile_size, process_tiles
 from torchrs.raster.scene import Source, open_scene
@@ -54,13 +55,13 @@ def write_features(
         samples = sample(scene, labels, seed=seed, **sampling)
         stack.fit_chips(samples.chips(stack.halo), samples.y, samples.groups)
 
-    def compute(tile: Tile, values: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
-        mask = to_tensor(valid, place)
-        result = stack.apply(to_tensor(values, place), mask).masked_fill(~mask, torch.nan)
-        return [to_numpy(result[:, *tile.within(tile.grown(stack.halo))])]
+    def compute(tile: Tile, values: Tensor, valid: Tensor) -> list[np.ndarray]:
+        crop = tile.within(tile.grown(stack.halo))
+        result = stack.apply(values, valid)[:, *crop]
+        return [download([result if valid.all() else result.masked_fill(~valid[crop], torch.nan)])()[0].numpy()]
 
     names = stack.feature_names(scene.band_names)
     with raster_writer(output, scene.grid, names, None, overwrite, creation_options, cog) as writer:
         size = choose_tile_size(len(scene.bands) + 2 * len(names), tile_size)
-        process_tiles(scene, size, stack.halo, compute, [writer], "Computing features")
+        process_tiles(scene, size, stack.halo, compute, [writer], "Computing features", place)
     return names

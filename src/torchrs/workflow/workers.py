@@ -4,7 +4,7 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -15,9 +15,10 @@ from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_wo
 
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError
+from torchrs.core.transfer import uploader
 from torchrs.raster.grid import Tile
 from torchrs.raster.scene import Reader, Scene
-from torchrs.workflow.mapper import Mapper, Results
+from torchrs.workflow.mapper import Computed, Mapper, Results
 
 _PATIENCE = 60
 
@@ -47,7 +48,7 @@ class _Job(WorkerPlugin):
             if self._read is None:
                 self._mapper = replace(self._mapper, device=resolve_device(self._device))
                 self._read = self._scene.open(self._files)
-            return self._mapper(tile, *self._read(tile.grown(self._mapper.halo)))
+            return self._mapper(tile, *map(uploader(self._mapper.device), self._read(tile.grown(self._mapper.halo))))
 
 
 def _run_tile(job: str, tile: tuple[int, int, int, int]) -> Results:
@@ -75,9 +76,7 @@ def _connect(scheduler: Any, devices: Sequence[str], stack: ExitStack) -> Client
         raise TorchrsError(f"Cannot reach the Dask scheduler {scheduler}: {error}") from error
 
 
-def on_workers(
-    mapper: Mapper, scene: Scene, tiles: Sequence[Tile], scheduler: Any, devices: Sequence[str]
-) -> Iterator[tuple[Tile, Results]]:
+def on_workers(mapper: Mapper, scene: Scene, tiles: Sequence[Tile], scheduler: Any, devices: Sequence[str]) -> Computed:
     """Results in the tiles' order, with at most about two tiles a worker in flight.
 
     `scheduler` is an address or a `Client`, or None to start a local worker for each of the `devices`.

@@ -5,6 +5,9 @@ from torch import Tensor
 
 from torchrs.ops import Kernel, body
 
+# A sum over so many centres costs more than finding out that its query repeats another.
+COSTLY_CENTRES = 400
+
 
 def kernel_sum(
     queries: Tensor,

@@ -1,0 +1,52 @@
+"""Applying a function of samples to an array of any length."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import Array, to_features
+from torchrs.core.memory import chunks, large_empty
+from torchrs.core.overlap import ahead, behind
+from torchrs.core.transfer import crosses, download, uploader
+
+# Takes checked (samples, features). Each result is None, or has the samples on its first axis.
+RowFunction = Callable[[Tensor], tuple[Tensor | None, ...]]
+
+
+def map_rows(X: Array, function: RowFunction, row_bytes: int, device: torch.device) -> list[Any]:
+    """Apply `function` to chunks of X on the device, and join each of its results where X lives.
+
+    Chunks travel to and from a GPU while it works on another. If its memory runs out, they shrink.
+    """
+    home, travels = X.device if isinstance(X, Tensor) else "cpu", crosses(X, device)
+    upload, done = uploader(device, partial(to_features, device=device)), 0
+    joined: list[Any] = []
+
+    def store(chunk: slice, results: Callable[[], Any]) -> None:
+        parts = results()
+        if chunk == slice(0, len(X)) and not travels:
+            joined[:] = [p if p is None else p.to(home).contiguous() for p in parts]
+            return
+        if not joined:
+            joined[:] = [p if p is None else large_empty((len(X), *p.shape[1:]), p.dtype, home) for p in parts]
+        for whole, part in zip(joined, parts, strict=True):
+            if part is not None:
+                whole[chunk] = part
+
+    pending = list(chunks(len(X), row_bytes, device))
+    while True:
+        threaded = travels and len(pending) > 1
+        try:
+            with ahead(lambda chunk: upload(X[chunk]), pending, threaded) as inputs, behind(store, threaded) as keep:
+                for chunk, features in zip(pending, inputs, strict=True):
+                    parts = function(features)
+                    keep(chunk, download(parts) if travels else partial(list, parts))
+                    done = chunk.stop
+            return joined
+        except torch.OutOfMemoryError:
+            if (half := (pending[0].stop - pending[0].start) // 2) == 0:
+                raise
+            pending = [slice(at, min(at + half, len(X))) for at in range(done, len(X), half)]

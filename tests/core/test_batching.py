@@ -1,0 +1,102 @@
+"""Long arrays in chunks: overlapped copies, shrinking chunks, and repeated samples."""
+
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from torchrs.bayes import PNN
+from torchrs.core.arrays import first_highest
+from torchrs.core.batching import map_rows
+from torchrs.core.device import resolve_device
+from torchrs.core.errors import TorchrsError
+from torchrs.core.overlap import ahead, behind
+from torchrs.core.repeats import find_repeats
+from torchrs.local import KNN, KNNSVM
+from torchrs.svm import SVC
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "threaded"])
+def place(request, device, monkeypatch):
+    """A device with small chunks. Threads, which only a GPU uses, are also tried without one."""
+    monkeypatch.setattr("torchrs.core.memory._CHUNK_BYTES", {"cpu": 1000, "cuda": 1000})
+    monkeypatch.setattr("torchrs.core.batching.crosses", lambda *_: request.param)
+    return resolve_device(device)
+
+
+@pytest.mark.parametrize("room", [100, 7])
+def test_chunks_shrink_until_they_fit_and_join_in_order(place, room):
+    X = np.random.default_rng(0).integers(0, 60_000, (3, 1003)).astype(np.uint16).T
+
+    def function(chunk):
+        if len(chunk) > room:
+            raise torch.OutOfMemoryError
+        return chunk.sum(1), None, chunk.flip(1)
+
+    sums, nothing, flipped = map_rows(X, function, 10, place)
+    np.testing.assert_array_equal(sums, X.sum(1))
+    np.testing.assert_array_equal(flipped, X[:, ::-1])
+    assert nothing is None
+
+
+def test_a_bad_value_in_a_late_chunk_is_an_error(place):
+    X = np.ones((1000, 2))
+    X[777, 1] = np.nan
+    with pytest.raises(TorchrsError, match="NaN"):
+        map_rows(X, lambda chunk: (chunk,), 10, place)
+
+
+def test_fetching_and_storing_run_beside_the_work():
+    meeting, stored = threading.Barrier(3, timeout=20), []
+
+    def fetch(item):
+        return meeting.wait() * 0 + item if item == 2 else item
+
+    def store(item):
+        stored.append(meeting.wait() * 0 + item if item == 0 else item)
+
+    with ahead(fetch, range(4)) as items, behind(store) as keep:
+        for item in items:
+            if item == 1:
+                meeting.wait()
+            keep(item)
+    assert stored == [0, 1, 2, 3]
+
+
+def test_the_last_store_can_fail_the_block():
+    with pytest.raises(ZeroDivisionError), behind(lambda item: 1 / item) as keep:
+        keep(0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int64", "float32", "bool"])
+def test_repeats_are_exact_and_few_are_missed(device, dtype, monkeypatch):
+    monkeypatch.setattr("torchrs.core.repeats._BLOCK", 30_000)
+    X = np.random.default_rng(0).integers(0, 12, (50_000, 3)).astype(dtype)
+    rows, positions = (part.cpu() for part in find_repeats(torch.as_tensor(X, device=device)))
+    np.testing.assert_array_equal(X[rows][positions], X)
+    assert len(rows) < 2 * len(np.unique(X, axis=0)) + 0.05 * len(X)
+
+
+def test_samples_that_do_not_repeat_are_left_alone():
+    assert find_repeats(torch.randn(50_000, 3, generator=torch.manual_seed(0))) is None
+
+
+@pytest.mark.parametrize("estimator", [SVC(), KNN(), KNNSVM(8), PNN(3.0)], ids=repr)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_repeated_pixels_are_classified_once_with_the_same_result(estimator, dtype, monkeypatch):
+    random, seen = np.random.default_rng(0), []
+    colours = random.integers(0, 30, (600, 3)).astype(dtype)
+    model = estimator.set_params(device="cpu").fit(colours, random.integers(0, 3, 600))
+    labels, shares, picks = model.predict(colours), model.predict_proba(colours), random.integers(0, 600, 40_000)
+    classify = type(model)._classify
+    monkeypatch.setattr(type(model), "_classify", lambda s, x, p: seen.append(len(x)) or classify(s, x, p))
+    np.testing.assert_array_equal(model.predict(colours[picks]), labels[picks])
+    assert sum(seen) < 2000
+    np.testing.assert_allclose(model.predict_proba(colours[picks]), shares[picks], atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (512, 9), (3, 4, 50)])
+def test_first_highest_is_the_arg_max(device, shape):
+    scores = np.random.default_rng(0).integers(0, 4, shape).astype(np.float32)
+    np.testing.assert_array_equal(first_highest(torch.tensor(scores, device=device)).cpu(), scores.argmax(0))
