@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrs.core.memory import table_budget
 from torchrs.ops.gaussian import Gaussians
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.pairwise.cpu import locate, measure_four, place, tile_width
+from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, locate, measure_four, tile_width
 from torchrs.ops.simd import (
     Pointer,
     Vector,
@@ -29,7 +29,6 @@ from torchrs.ops.simd import (
     width,
 )
 
-_LOG2_E = math.log2(math.e)
 _BLOCK = 512
 # Rows a little longer than a block do not all land in the same cache sets.
 _ROW = _BLOCK + 16
@@ -70,17 +69,10 @@ def _mix(tile: Pointer, spare: Pointer, shares: Pointer, stride: int, gaussians:
         highest = maximum(highest, scores)
         store(shares, k * stride, scores)
     for k in range(bounds[b + 1] - bounds[b]):
-        share = exp2((load(shares, k * stride, zero) - highest) * _LOG2_E)
+        share = exp2((load(shares, k * stride, zero) - highest) * LOG2_E)
         sums = sums + share
         store(shares, k * stride, share)
     return highest, sums
-
-
-@inline
-def _fill_tile(tile: Pointer, samples: Any, start: int, filled: int) -> None:
-    features = samples.shape[1]
-    for position in range(width(wide(tile))):
-        place(tile, position, pointer(samples, (start + min(position, filled - 1)) * features), features)
 
 
 @inline
@@ -106,7 +98,7 @@ def _log_densities(
     spare, shares = pointer(tile, features * lanes), pointer(tile, 2 * features * lanes)
     for start in range(task * _BLOCK, min((task + 1) * _BLOCK, len(samples)), lanes):
         filled = min(lanes, len(samples) - start)
-        _fill_tile(tile, samples, start, filled)
+        fill_tile(tile, samples, start, filled)
         for b in range(batch):
             highest, sums = _mix(tile, spare, shares, lanes, (bounds, means, whiteners, offsets), b)
             store(spare, 0, _add_log(highest, sums) if bounds[b + 1] - bounds[b] > 1 else highest)
@@ -214,7 +206,7 @@ def _moments(
         length = min(_BLOCK, spans[b, 1] - start)
         for at in range(0, length, lanes):
             tile, filled = pointer(tiles, at * features), min(lanes, length - at)
-            _fill_tile(tile, samples, start + at, filled)
+            fill_tile(tile, samples, start + at, filled)
             highest, sums = _mix(tile, spare, pointer(shares, at), _ROW, (bounds, means, whiteners, offsets), b)
             store(spare, 0, zero)
             for position in range(filled):

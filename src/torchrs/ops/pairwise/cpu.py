@@ -13,7 +13,7 @@ from torchrs.ops import Kernel
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.simd import WIDE_BYTES, Pointer, Vector, exp2, load, pointer, store, wide, width
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 _TASK_ROWS = 1024
 
 
@@ -29,6 +29,14 @@ def place(tiles: Pointer, position: int, sample: Pointer, features: int) -> None
     column = locate(tiles, position, features)
     for feature in range(features):
         column[feature * lanes] = sample[feature]
+
+
+@inline
+def fill_tile(tile: Pointer, samples: Any, start: int, filled: int) -> None:
+    """Write so many samples into a tile. The last one fills the rest."""
+    features = samples.shape[1]
+    for position in range(width(wide(tile))):
+        place(tile, position, pointer(samples, (start + min(position, filled - 1)) * features), features)
 
 
 @inline
@@ -74,7 +82,7 @@ def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any
 def kernel_values(measures: Vector, kernel: Kernel, gamma: float) -> Vector:
     """Turn measures into kernel values."""
     if kernel.radial:
-        return exp2(measures * (-_LOG2_E * gamma))
+        return exp2(measures * (-LOG2_E * gamma))
     base = values = measures * gamma + kernel.coef0
     for _ in range(1, kernel.degree):
         values = values * base
@@ -98,8 +106,7 @@ def _run(thread: int, task: int, a: Any, b: Any, radial: bool, out: Any, tiles: 
     across, down = divmod(task, -(-len(a) // _TASK_ROWS))
     row, col = down * _TASK_ROWS, across * lanes
     cols, last = min(lanes, len(b) - col), min(row + _TASK_ROWS, len(a)) - 1
-    for position in range(lanes):
-        place(tile, position, pointer(b, (col + min(position, cols - 1)) * features), features)
+    fill_tile(tile, b, col, cols)
     spare = pointer(tile, features * lanes)
     for i in range(row, last + 1, 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.pairwise.cpu import place, tile_width
+from torchrs.ops.pairwise.cpu import fill_tile, tile_width
 from torchrs.ops.simd import Pointer, fill, load, narrow, pointer, store, where, wide, width
 
 _TASK_SAMPLES = 1024
@@ -47,8 +47,7 @@ def _run(
     lanes, zero, entries = width(wide(tile)), narrow(table), pointer(table, 0)
     rows = pointer(tile, len(cuts) * lanes)
     for start in range(task * _TASK_SAMPLES, min((task + 1) * _TASK_SAMPLES, samples), lanes):
-        for position in range(lanes):
-            place(tile, position, pointer(features, min(start + position, samples - 1) * len(cuts)), len(cuts))
+        fill_tile(tile, features, start, samples - start)
         _bin(tile, cuts)
         for graph in range(graphs):
             _find_rows(rows, tile, members, strides, graph)

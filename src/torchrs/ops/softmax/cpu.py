@@ -1,0 +1,82 @@
+"""Softmax on the CPU. Classes are too few to fill a vector, so a vector holds one class of many samples."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrs.ops.jit import inline, scratch, threaded
+from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, tile_width
+from torchrs.ops.simd import Pointer, exp2, fill, load, maximum, minimum, pointer, smallest, store, where, wide, width
+
+_TASK_SAMPLES = 2048
+
+
+@inline
+def _rank(tile: Pointer, offsets: Any, largest: float) -> Any:
+    """Add the offsets to a tile. Returns the highest sums, and their classes."""
+    winners = zero = wide(tile)
+    highest = fill(zero, -math.inf)
+    for c in range(len(offsets)):
+        sums = minimum(maximum(load(tile, c * width(zero), zero) + offsets[c], -math.inf), largest)
+        store(tile, c * width(zero), sums)
+        winners, highest = where(highest < sums, c, winners), maximum(highest, sums)
+    return highest, winners
+
+
+@inline
+def _share(tile: Pointer, classes: int, highest: Any, lead: float) -> Any:
+    """Turn a tile's sums into shares. Returns how many come within `lead` of the highest."""
+    total = close = zero = wide(tile)
+    for at in range(0, classes * width(zero), width(zero)):
+        logs = (load(tile, at, zero) - highest) * LOG2_E
+        odds = where(logs <= -100, zero, exp2(logs))
+        total = total + odds
+        store(tile, at, odds)
+    top = 1.0 / total
+    for at in range(0, classes * width(zero), width(zero)):
+        share = load(tile, at, zero) * top
+        close = where(top - lead < share, close + 1, close)
+        store(tile, at, share)
+    return close
+
+
+@threaded
+def _run(
+    thread: int, task: int, scores: Any, offsets: Any, largest: float, lead: float, winners: Any, shares: Any,
+    doubtful: Any, reals: Any,
+) -> None:  # fmt: skip
+    (samples, classes), zero, tile = scores.shape, wide(scores), pointer(reals, thread * reals.shape[1])
+    lanes = width(zero)
+    spare = pointer(tile, classes * lanes)
+    for start in range(task * _TASK_SAMPLES, min((task + 1) * _TASK_SAMPLES, samples), lanes):
+        filled = min(lanes, samples - start)
+        fill_tile(tile, scores, start, filled)
+        highest, best = _rank(tile, offsets, largest)
+        if smallest(highest) == -math.inf:
+            fill_tile(tile, scores, start, filled)
+            for at in range(0, classes * lanes, lanes):
+                store(tile, at, where(highest == -math.inf, zero, load(tile, at, zero)))
+            highest, best = _rank(tile, offsets, largest)
+        store(spare, 0, best)
+        for position in range(filled):
+            winners[start + position] = spare[position]
+        if len(shares):
+            store(spare, 0, _share(tile, classes, highest, lead))
+            for position in range(filled):
+                doubtful[start + position] = spare[position] > 1
+                for c in range(classes):
+                    shares[start + position, c] = tile[c * lanes + position]
+
+
+def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    (samples, classes), tasks = scores.shape, -(-len(scores) // _TASK_SAMPLES)
+    winners, wanted = scores.new_empty(samples, dtype=torch.int64), 0 if lead is None else samples
+    shares, doubtful = (
+        scores.new_empty(wanted, classes, dtype=torch.float32),
+        scores.new_empty(wanted, dtype=torch.bool),
+    )
+    reals = scratch(tasks, (classes + 1) * tile_width(scores), scores.dtype)
+    _run(tasks, scores, offsets, torch.finfo(scores.dtype).max, lead or 0.0, winners, shares, doubtful, reals)
+    return (winners, None, None) if lead is None else (winners, shares, doubtful)
