@@ -66,7 +66,8 @@ def test_the_search_sees_the_features_of_the_convolution(device, bank):
     chip = chip._replace(image=(chip.image - 100) * chip.valid)
     positions = torch.tensor(np.random.default_rng(0).uniform(-1, 1, (3, bank.dimensions)), device=device).float()
     for position, features in zip(positions, bank.scorer([chip])(positions), strict=True):
-        dense = torch.cat(list(bank.layers(chip.image, chip.valid, position)))
+        dense = chip.image.new_empty(len(bank.names("x" * len(chip.image))), *chip.valid.shape)
+        bank.layers(chip.image, chip.valid, position, dense.unflatten(0, (len(bank.sizes), -1)))
         torch.testing.assert_close(features, dense[:, chip.rows, chip.cols].T, atol=5e-3, rtol=0)
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from torchrs.ops.histogram import histogram_sums
 from torchrs.ops.potts import potts_update
-from torchrs.ops.windows import window_reduce
+from torchrs.ops.windows import MAXIMUM, MINIMUM, SUM, window_reduce
 
 
 def windows(planes, size, outside=0):
@@ -16,12 +16,17 @@ def windows(planes, size, outside=0):
     return sliding_window_view(padded, (size, size), (1, 2))
 
 
-@pytest.mark.parametrize("size", [3, 5, 7, 9, 13, 17, 31, 45])
-def test_window_reduce(device, size):
-    planes = np.random.default_rng(size).integers(0, 10_000, (2, 19, 23))
-    for combine, reference, outside in ((torch.add, np.sum, 0), (torch.minimum, np.min, 10_000)):
-        result = window_reduce(torch.tensor(planes, device=device), size, combine, outside)
-        np.testing.assert_array_equal(result.cpu(), reference(windows(planes, size, outside), axis=(3, 4)))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("shape", "size"), [((2, 19, 23), 3), ((1, 70, 67), 13), ((2, 3, 130), 9), ((1, 1, 1), 45)])
+def test_window_reduce(body, shape, size, dtype):
+    random = np.random.default_rng(size)
+    planes, profile = random.integers(0, 1000, shape).astype(dtype), random.random(size)
+    given = torch.tensor(planes, device=body)
+    for how, reference, outside in ((SUM, np.sum, 0), (MINIMUM, np.min, np.inf), (MAXIMUM, np.max, -np.inf)):
+        expected = reference(windows(planes, size, outside), axis=(3, 4))
+        np.testing.assert_array_equal(window_reduce(given, size, how).cpu(), expected)
+    weighted = window_reduce(given, torch.tensor(profile, device=body))
+    np.testing.assert_allclose(weighted.cpu(), windows(planes, size) @ profile @ profile, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "size", "bins"), [((1, 67, 3), 3, 5), ((2, 4, 35), 5, 70), ((1, 1, 1), 7, 1)])

@@ -68,7 +68,7 @@ def _svms(gamma: float) -> Iterator[Method]:
     intelex = {INTELEX: partial(library, INTELEX, "svm.SVC", **own)}
     yield Method("DAG `SVC`", svm.SVC(**own, multiclass="dag"), intelex, jobs=["predict"])
     against_rest = {INTELEX: lambda: library(SKLEARN, "multiclass.OneVsRestClassifier", intelex[INTELEX]())}
-    yield Method("One-vs-rest `SVC`", svm.SVC(**own, multiclass="ovr"), against_rest, _same, 0.995)
+    yield Method("One-vs-rest `SVC`", svm.SVC(**own, multiclass="ovr"), against_rest)
     calibrated = {
         INTELEX: lambda: library(SKLEARN, "calibration.CalibratedClassifierCV", intelex[INTELEX](), ensemble=False)
     }

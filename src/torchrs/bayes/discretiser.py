@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.arrays import sorted_rows, to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError
+from torchrs.core.memory import chunks
 
 MAX_BINS = 256
 MAX_CATEGORIES = 1024
@@ -50,30 +51,34 @@ def number_categories(features: Tensor, categories: dict[int, np.ndarray]) -> Te
 
 def find_cuts(features: Tensor, bins: int, categories: dict[int, np.ndarray]) -> Tensor:
     """(features, cuts) float64 borders between the states of each feature, padded with infinity."""
-    cuts = [
-        torch.arange(len(categories[position]), device=features.device) + 0.5
-        if position in categories
-        else _quantile_cuts(column, bins)
-        for position, column in enumerate(features.T)
-    ]
-    padded = features.new_full((len(cuts), max(1, *map(len, cuts))), math.inf, dtype=torch.float64)
-    for row, own in zip(padded, cuts, strict=True):
-        row[: len(own)] = own
-    return padded
+    width = max([bins - 1, *map(len, categories.values())])
+    cuts = features.new_full((features.shape[1], width), math.inf, dtype=torch.float64)
+    for some in chunks(len(cuts), 24 * len(features), features.device):
+        cuts[some, : bins - 1] = _quantile_cuts(sorted_rows(features.T[some]), bins)
+    for position, values in categories.items():
+        borders = torch.arange(width, device=features.device) + 0.5
+        cuts[position] = borders.where(borders < len(values), math.inf)
+    return cuts[:, : max(1, int(cuts.isfinite().sum(1).max()))].contiguous()
 
 
-def _quantile_cuts(column: Tensor, bins: int) -> Tensor:
-    """Cuts halfway between neighbouring values, at the gaps nearest to the quantiles.
+def _quantile_cuts(values: Tensor, bins: int) -> Tensor:
+    """Cuts halfway between neighbouring values of sorted rows, at the gaps nearest to the quantiles.
 
     Taking gaps rather than values keeps equal samples together, and still splits a feature that is nearly constant.
+    A gap is named by how many samples lie below it. A feature with few values gets all its gaps.
     """
-    values, counts = column.unique(return_counts=True)
-    halfway = (values[:-1].double() + values[1:].double()) / 2
-    if len(values) <= bins:
-        return halfway
-    below = counts.cumsum(0)[:-1] * bins
-    wanted = torch.arange(1, bins, device=column.device) * len(column)
-    return halfway[torch.searchsorted(below[:-1] + below[1:], 2 * wanted).unique()]
+    count, steps = (
+        values.shape[1],
+        torch.arange(1, bins, dtype=torch.int32, device=values.device).repeat(len(values), 1),
+    )
+    wanted = steps.long() * count
+    low, high = (torch.searchsorted(values, values.gather(1, wanted // bins), right=right) for right in (False, True))
+    nearest = low.where((low > 0) & (((low + high) * bins >= 2 * wanted) | (high == count)), high)
+    passed = (values[:, 1:] > values[:, :-1]).cumsum(1, dtype=torch.int32)
+    gaps = nearest.where(passed[:, -1:] >= bins, torch.searchsorted(passed, steps) + 1)
+    halfway = (values.gather(1, gaps - 1).double() + values.gather(1, gaps.clamp(max=count - 1))) / 2
+    is_new = gaps.diff(prepend=gaps[:, :1] * 0) > 0
+    return halfway.where(is_new & (gaps < count), math.inf).sort().values
 
 
 def count_states(cuts: np.ndarray) -> np.ndarray:
@@ -84,6 +89,7 @@ def count_states(cuts: np.ndarray) -> np.ndarray:
 def discretise(features: Tensor, cuts: Tensor) -> Tensor:
     """(features, samples) int32 states. The outer bins are open, so every value has one."""
     states = features.new_empty(features.shape[::-1], dtype=torch.int32)
-    for column, own, out in zip(features.T, cuts, states, strict=True):
-        torch.searchsorted(own, column.double().contiguous(), right=True, out_int32=True, out=out)
+    for some in chunks(len(cuts), 8 * len(features), features.device):
+        columns = features.T[some].to(torch.float64, memory_format=torch.contiguous_format).contiguous()
+        torch.searchsorted(cuts[some], columns, right=True, out_int32=True, out=states[some])
     return states

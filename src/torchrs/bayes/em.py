@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrs.bayes.gaussians import Mixtures, Samples, diagonals, factorise
+from torchrs.core.arrays import sorted_rows
 from torchrs.core.errors import check_choice
 from torchrs.core.progress import job
 from torchrs.ops.gaussian import Gaussians, Moments, moments
@@ -60,7 +61,7 @@ def rounding_variance(features: Tensor) -> Tensor:
 
     A component narrower than that fits the sensor's whole numbers rather than the ground.
     """
-    gaps = features[:: -(-len(features) // 2048)].sort(0).values.double().diff(dim=0)
+    gaps = sorted_rows(features[:: -(-len(features) // 2048)].T).double().diff().T
     steps = torch.cat([gaps.where(gaps > 0, math.inf), gaps.new_full((1, gaps.shape[1]), math.inf)]).amin(0)
     # A feature with only a few values is a code or a mask rather than a rounded measurement.
     return steps.where((gaps > 0).sum(0) >= 4, 0).square() / 12

@@ -131,9 +131,11 @@ def _best_mixtures(
 
 def _squared_errors(samples: Samples, held_out: Tensor, mixtures: Mixtures) -> Tensor:
     """(samples,) the squared error of the class probabilities, over each class's held-out span."""
-    densities, log_priors, errors = Densities(mixtures), held_out.diff()[:, 0].clamp_min(1).log(), []
-    for label, (first, last) in enumerate(held_out.tolist()):
-        probabilities = (densities(samples.table(torch.float32)[first:last]) + log_priors).softmax(1)
-        probabilities[:, label] -= 1
-        errors.append(probabilities.square().sum(1))
-    return torch.cat(errors)
+    counts, table = held_out.diff()[:, 0], samples.table(torch.float32)
+    densities, labels = Densities(mixtures), torch.repeat_interleave(counts)
+    rows = torch.arange(len(labels), device=labels.device) + (held_out[:, 1] - counts.cumsum(0))[labels]
+    errors = table.new_empty(len(rows))
+    for chunk in chunks(len(rows), 24 * len(counts), rows.device):
+        probabilities = (densities(table[rows[chunk]]) + counts.clamp_min(1).log()).softmax(1)
+        errors[chunk] = probabilities.square().sum(1) - 2 * probabilities.gather(1, labels[chunk, None])[:, 0] + 1
+    return errors

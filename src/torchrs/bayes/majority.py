@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchrs.bayes.smoothing import Smoother
+from torchrs.core.arrays import first_highest
 from torchrs.core.device import Device
 from torchrs.core.memory import chunks
 from torchrs.ops.windows import check_window, window_reduce
@@ -28,9 +29,9 @@ class Majority(Smoother):
         return self.size // 2
 
     def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: tuple[int, int]) -> Tensor:
-        winners = probabilities.max(0).indices.where(valid, -1)
+        winners = first_highest(probabilities).where(valid, -1)
         classes = torch.arange(len(probabilities), device=valid.device)[:, None, None]
         votes = probabilities.mul_(0.5)
         for some in chunks(len(classes), 16 * valid.numel(), valid.device):
-            votes[some] += window_reduce((winners == classes[some]).int(), self.size)
-        return votes.div_(window_reduce(valid.int(), self.size) + 0.5)
+            votes[some] += window_reduce((winners == classes[some]).float(), self.size)
+        return votes.div_(window_reduce(valid.float(), self.size) + 0.5)

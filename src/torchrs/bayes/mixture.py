@@ -19,7 +19,7 @@ from torchrs.bayes.starts import draw_rows, k_means_start, partition, spread_mea
 from torchrs.core.arrays import Array, like, to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number
-from torchrs.core.estimator import Estimator, Prediction
+from torchrs.core.estimator import Labeller, Prediction
 
 # Below this many products a step, float64 costs too little to be worth avoiding.
 _SMALL = 50_000_000
@@ -43,7 +43,7 @@ def _unpack(name: str, packed: np.ndarray, covariance_type: str, components: int
     return np.broadcast_to(packed.reshape(components, -1), (components, features))
 
 
-class MixtureModel(DensityMixin, Estimator):
+class MixtureModel(DensityMixin, Labeller):
     """A fitted mixture, whose components are clusters. Subclasses implement `fit`, ending with `_store`."""
 
     covariance_type: str
@@ -72,18 +72,6 @@ class MixtureModel(DensityMixin, Estimator):
     def _score(self, features: Tensor) -> tuple[Tensor]:
         device = features.device
         return (self._derived(("mixture", device), lambda: Densities(self._mixture(device)))(features)[:, 0],)
-
-    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
-        """The most probable components, and optionally all their probabilities, as tensors."""
-        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
-
-    def predict(self, X: Any) -> Array:
-        """The most probable component of each sample."""
-        return like(self.classify(X).winners, X)
-
-    def predict_proba(self, X: Any) -> Array:
-        """(samples, components) probabilities. The highest is always at the component that `predict` gives."""
-        return like(self._map(X, lambda chunk: self._classify(chunk, True))[1], X)
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit, and give each sample's component."""

@@ -15,7 +15,7 @@ from torchrs.core.folds import thin
 from torchrs.core.limits import MAX_VALUE
 from torchrs.core.memory import chunks, table_budget
 from torchrs.ops import Kernel
-from torchrs.ops.kernel_sum import kernel_sum
+from torchrs.ops.kernel_sum import COSTLY_CENTRES, kernel_sum
 from torchrs.ops.pairwise import pairwise
 
 # Widths to try, as fractions of the samples' root-mean-square distance from their mean.
@@ -105,6 +105,9 @@ class PNN(GenerativeClassifier):
         self.loo_scores_ = to_numpy(scores)
         # Separable classes tie over all the narrow widths, and the widest of those is the safest.
         return float(self.sigmas_[self.loo_scores_ <= self.loo_scores_.min() + 1e-6][-1])
+
+    def _is_costly(self) -> bool:
+        return len(self.samples_) >= COSTLY_CENTRES
 
     def _log_likelihoods(self, features: Tensor) -> Tensor:
         table, centres, weights = self._windows(features.device)

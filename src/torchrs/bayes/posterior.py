@@ -1,16 +1,15 @@
 """Bayes' rule: class priors, and the base of the classifiers that model each class's density."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrs.core.arrays import Array, to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError, check_shape
-from torchrs.core.estimator import Classifier, Prediction, favour_winners
+from torchrs.core.estimator import LEAD, Classifier, Prediction, favour_winners
+from torchrs.ops.softmax import softmax
 
 Priors = str | Sequence[float] | Mapping[Any, float] | Array | None
 
@@ -45,13 +44,8 @@ def posterior(log_likelihoods: Tensor, log_priors: Tensor, probabilities: bool) 
 
     A sample that no class can explain, with every density 0, gets the priors. Ties go to the lowest class.
     """
-    scores = log_likelihoods + log_priors
-    best, winners = scores.max(1)
-    if not best.sum().isfinite():
-        scores.nan_to_num_(nan=-math.inf, neginf=-math.inf)
-        scores[scores.amax(1) == -math.inf] = log_priors
-        winners = scores.argmax(1)
-    return Prediction(winners, favour_winners(scores.softmax(1).float(), winners) if probabilities else None)
+    winners, shares, doubtful = softmax(log_likelihoods, log_priors, LEAD if probabilities else None)
+    return Prediction(winners, None if shares is None else favour_winners(shares, winners, doubtful))
 
 
 class GenerativeClassifier(Classifier):
@@ -81,10 +75,9 @@ class GenerativeClassifier(Classifier):
     def _posterior(self, log_likelihoods: Tensor, probabilities: bool) -> Prediction:
         """Weigh (samples, classes) log densities by the priors."""
         check_shape("class_log_prior_", self.class_log_prior_, self.classes_.shape)
-        dtype = torch.promote_types(log_likelihoods.dtype, torch.float32)
-        return posterior(
-            log_likelihoods, to_tensor(self.class_log_prior_, log_likelihoods.device, dtype), probabilities
-        )
+        device = log_likelihoods.device
+        log_priors = self._derived((device, "priors"), lambda: to_tensor(self.class_log_prior_, device))
+        return posterior(log_likelihoods, log_priors, probabilities)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         return self._posterior(self._log_likelihoods(features), probabilities)

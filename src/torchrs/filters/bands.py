@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, column_or_1d
 from torch import Tensor
 
-from torchrs.core.arrays import Array, like, to_numpy, to_tensor
+from torchrs.core.arrays import Array, centred, like, matmul, to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.filters.base import Chip, FeatureStep, principal_axes, project, spectra
@@ -95,8 +95,10 @@ class PCA(SpectralStep):
         self.explained_variance_, self.explained_variance_ratio_ = variances[:kept], shares[:kept]
 
     def _reduce(self, samples: Tensor) -> Tensor:
-        mean, axes = (to_tensor(part, samples.device) for part in (self.mean_, self.components_))
-        return ((samples - mean) @ axes.T).to(samples.dtype)
+        centre, device = self.mean_.astype(np.float32), samples.device
+        parts = self.components_.T, (centre - self.mean_) @ self.components_.T
+        axes, offsets = (to_tensor(part, device, samples.dtype) for part in parts)
+        return matmul(centred(samples, centre, samples.dtype), axes).add_(offsets)
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
         return project(image, valid, np.column_stack([self.components_, -self.components_ @ self.mean_]))

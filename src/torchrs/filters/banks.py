@@ -5,15 +5,17 @@ the patches around the training pixels to small tables once, from which a whole 
 products. Every coordinate lies in [-1, 1].
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torchrs.core.arrays import matmul
 from torchrs.core.memory import chunks
 from torchrs.filters.base import Chip, in_order
+from torchrs.ops.windows import window_reduce
 
 # Added to energies before their logarithm, in units of the first channel's variance.
 _FLOORS = (4e-4, 1e-4)
@@ -24,19 +26,16 @@ _GRID = 9
 Scorer = Callable[[Tensor], Tensor]
 
 
-def convolve(planes: Tensor, *kernels: Tensor) -> Tensor:
-    """Correlate each of (planes, rows, cols) with odd 2D kernels in turn, with zeros beyond the edges."""
+def convolve(planes: Tensor, kernel: Tensor) -> Tensor:
+    """Correlate each of (planes, rows, cols) with an odd square kernel, with zeros beyond the edges."""
     if len(planes) == 1:
         # One plane is no depthwise layer to PyTorch, which may then unfold a copy of it for every coefficient.
-        return convolve(planes.expand(2, -1, -1), *kernels)[:1]
+        return convolve(planes.expand(2, -1, -1), kernel)[:1]
     # With the planes innermost in memory, a CPU filters them all in one vector: several times as fast.
-    count, result = len(planes), planes.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
-    # cuDNN rounds to TF32 by default, which would swamp a local variance. PyTorch's own kernel does not.
+    count, layer = len(planes), planes.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
+    # cuDNN rounds to TF32 by default. PyTorch's own kernel does not.
     with torch.backends.cudnn.flags(enabled=False):
-        for kernel in kernels:
-            padding = (kernel.shape[0] // 2, kernel.shape[1] // 2)
-            result = functional.conv2d(result, kernel.repeat(count, 1, 1, 1), padding=padding, groups=count)
-    return result[0]
+        return functional.conv2d(layer, kernel.repeat(count, 1, 1, 1), padding=len(kernel) // 2, groups=count)[0]
 
 
 def _over(sums: Tensor, weights: Tensor) -> Tensor:
@@ -75,10 +74,10 @@ class RawBank:
             for part, size in zip(parts, self.sizes, strict=True)
         ]
 
-    def layers(self, channels: Tensor, valid: Tensor, position: Tensor) -> Iterator[Tensor]:
-        """The (features, rows, cols) of each level, from channels that are 0 where invalid."""
-        for kernel in self.kernels(position):
-            yield _over(convolve(channels, kernel), convolve(valid[None].float(), kernel.abs()))
+    def layers(self, channels: Tensor, valid: Tensor, position: Tensor, out: Tensor) -> None:
+        """Fill (levels, features, rows, cols), from channels that are 0 where invalid."""
+        for kernel, layer in zip(self.kernels(position), out, strict=True):
+            layer.copy_(_over(convolve(channels, kernel), convolve(valid[None].float(), kernel.abs())))
 
     def scorer(self, chips: Sequence[Chip]) -> Scorer:
         """A function from (particles, dimensions) to the (particles, samples, features) of the training pixels."""
@@ -89,7 +88,7 @@ class RawBank:
             levels = []
             for table, kernels in zip(tables, self.kernels(positions), strict=True):
                 weights = kernels.flatten(1).T
-                levels.append(_over((table @ weights)[:, :-1], (table[:, -1] @ weights.abs())[:, None]))
+                levels.append(_over(matmul(table, weights)[:, :-1], matmul(table[:, -1], weights.abs())[:, None]))
             return torch.cat(levels, 1).permute(2, 0, 1)
 
         return features
@@ -144,8 +143,7 @@ class SymmetricBank:
     def _planes(self, channels: Tensor, valid: Tensor) -> Tensor:
         """What is averaged whatever the particle: channels, the first one's square and its detail's, and validity."""
         first, ones = channels[:1], valid[None].float()
-        taps = first.new_tensor([1.0, 2.0, 1.0])
-        near = convolve(torch.cat([first, ones]), taps.outer(taps))
+        near = window_reduce(torch.cat([first, ones]), first.new_tensor([1.0, 2.0, 1.0]))
         return torch.cat([channels, first.square(), (first - _over(near[:1], near[1:])).square() * ones, ones])
 
     def _energies(self, means: Tensor) -> Tensor:
@@ -154,18 +152,18 @@ class SymmetricBank:
         means[self.channels + 1].clamp_(min=0).add_(_FLOORS[1]).log_()
         return means
 
-    def layers(self, channels: Tensor, valid: Tensor, position: Tensor) -> Iterator[Tensor]:
-        """The (features, rows, cols) of each level, from channels that are 0 where invalid."""
+    def layers(self, channels: Tensor, valid: Tensor, position: Tensor, out: Tensor) -> None:
+        """Fill (levels, features, rows, cols), from channels that are 0 where invalid."""
         fixed, weights = self._planes(channels, valid), self.detector_weights(position)[..., None, None]
         matches = weights[:, -1].repeat(1, *valid.shape)
         for number, channel in enumerate(channels):
             matches.addcmul_(weights[:, number], channel)
-        planes = torch.cat([fixed[:-1], matches.sigmoid_() * valid, fixed[-1:]])
-        planes = planes.permute(1, 2, 0).contiguous().permute(2, 0, 1)
-        for level in range(len(self.sizes)):
+        matches.sigmoid_().mul_(fixed[-1])
+        for level, layer in enumerate(out):
             profile = self._profile(position, level)
-            sums = convolve(planes, profile[:, None], profile[None])
-            yield self._energies(_over(sums[:-1], sums[-1]))
+            window_reduce(fixed[:-1], profile, out=layer[: len(fixed) - 1])
+            window_reduce(matches, profile, out=layer[len(fixed) - 1 :])
+            self._energies(layer.div_(window_reduce(fixed[-1], profile).clamp_(min=1e-12)))
 
     def scorer(self, chips: Sequence[Chip]) -> Scorer:
         """A function from (particles, dimensions) to the (particles, samples, features) of the training pixels.
@@ -179,7 +177,7 @@ class SymmetricBank:
             levels = []
             for level, (moments, grid, points) in enumerate(tables):
                 blend = self._blend(positions, level)
-                sums = (blend[:, :, None] * blend[:, None]).flatten(1) @ moments
+                sums = matmul((blend[:, :, None] * blend[:, None]).flatten(1), moments)
                 levels.append(self._energies(_over(sums[:-1], sums[-1])))
                 levels.append(self._matched(positions, self._profile(positions, level)[:, grid], points))
             return torch.cat(levels).permute(1, 2, 0)
@@ -192,9 +190,8 @@ class SymmetricBank:
         grid = (2 * torch.arange(side, device=shapes.device) + 1) * size // (2 * side)
 
         def reduce(patches: Tensor) -> Tensor:
-            return torch.cat(
-                [(shapes @ (patches @ shapes.T)).flatten(2), patches[:, :, grid[:, None], grid].flatten(2)], 2
-            )
+            sums = matmul(shapes, matmul(patches, shapes.T))
+            return torch.cat([sums.flatten(2), patches[:, :, grid[:, None], grid].flatten(2)], 2)
 
         table = _tabulate(chips, size, reduce).permute(1, 2, 0)
         points = torch.cat([table[: self.channels, 4:], table[-1:, 4:]])
@@ -206,8 +203,8 @@ class SymmetricBank:
         weights, valid = self.detector_weights(positions).transpose(0, 1), points[-1]
         sums = points.new_zeros(self.detectors, len(positions), points.shape[2])
         for part in chunks(len(valid), 32 * sums.numel(), points.device):
-            matches = (weights.flatten(0, 1) @ points[:, part].flatten(1)).sigmoid_()
+            matches = matmul(weights.flatten(0, 1), points[:, part].flatten(1)).sigmoid_()
             sums += matches.view(*sums.shape[:2], *valid[part].shape).mul_(kernels[:, part, None]).sum(2)
         # At an invalid point every plane is 0, so each detector gave a half.
-        present = kernels @ valid
+        present = matmul(kernels, valid)
         return _over(sums - (kernels.sum(1, keepdim=True) - present) / 2, present)

@@ -14,6 +14,7 @@ from torchrs.ops import Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.svm import solve_batch
 from torchrs.svm.multiclass import Machines, margins, winners
+from torchrs.svm.validation import pad_tests
 
 FITNESSES = ("svm", "svm-accuracy", "bhattacharyya")
 FOLDS = 3
@@ -44,7 +45,7 @@ class CrossValidation:
 
     def __init__(self, labels: Tensor, splits: Sequence[Split], soft: bool = False) -> None:
         self.classes, self.soft = int(labels.max()) + 1, soft
-        self.tests = pad_sequence([to_tensor(test, labels.device) for _, test in splits], True, -1)
+        self.tests = pad_tests(splits, labels.device)
         self.truth = labels[self.tests]
         # The problems are the same for every particle: (folds x pairs, variables), padded with -1.
         members, signs = [], []

@@ -37,13 +37,13 @@ class Cooccurrence:
 
     def __init__(self, low: Tensor, high: Tensor, paired: Tensor, levels: int, size: int) -> None:
         self.low, self.high, self.paired, self.levels, self.size = low, high, paired, levels, size
-        self.pairs = window_reduce(paired.sum(0, dtype=torch.int32), size)
+        self.pairs = window_reduce(paired.sum(0, dtype=torch.float32), size)
         self._divisor = self.pairs.clamp(min=1).double()
         self._moments: dict[int, Tensor] = {}
 
     def _mean(self, values: Tensor) -> Tensor:
         """Window means of (offsets, rows, cols) values that are 0 where there is no pair."""
-        return window_reduce(sum(values[1:], values[0]), self.size) / self._divisor
+        return window_reduce(sum(values[1:], values[0]).double(), self.size).div_(self._divisor)
 
     def moment(self, power: int) -> Tensor:
         """The mean of s ** power."""

@@ -13,7 +13,7 @@ from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
 from torchrs.core.folds import thin
-from torchrs.core.memory import cache_budget
+from torchrs.core.memory import cache_budget, large_empty
 from torchrs.filters.banks import RawBank, SymmetricBank
 from torchrs.filters.base import Chip, project, select, spectra
 from torchrs.filters.fitness import FITNESSES, make_fitness
@@ -111,10 +111,8 @@ class MatchedFilters(WindowedStep):
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
         position, channels = self._position(image.device), project(image, valid, self.projection_)
-        result, done = channels.new_empty(len(self.feature_names([])), *valid.shape), 0
-        for layer in self._bank().layers(channels, valid, position):
-            result[done : done + len(layer)] = layer
-            done += len(layer)
+        result = large_empty((len(self.feature_names([])), *valid.shape), torch.float32, image.device)
+        self._bank().layers(channels, valid, position, result.unflatten(0, (len(self._sizes()), -1)))
         return result
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from torchrs.core.device import Device
 from torchrs.core.memory import chunks
 from torchrs.filters.base import project
 from torchrs.filters.windowed import WindowedStep
-from torchrs.ops.windows import window_reduce
+from torchrs.ops.windows import MAXIMUM, MINIMUM, window_reduce
 
 
 def opening(planes: Tensor, valid: Tensor, size: int) -> Tensor:
@@ -18,8 +18,8 @@ def opening(planes: Tensor, valid: Tensor, size: int) -> Tensor:
 
     It levels bright objects that cannot hold a `size` x `size` square.
     """
-    eroded = window_reduce(planes.where(valid, torch.inf), size, torch.minimum, torch.inf)
-    return window_reduce(eroded.where(valid, -torch.inf), size, torch.maximum, -torch.inf).where(valid, 0)
+    eroded = window_reduce(planes.where(valid, torch.inf), size, MINIMUM)
+    return window_reduce(eroded.where(valid, -torch.inf), size, MAXIMUM).where(valid, 0)
 
 
 class Morphology(WindowedStep):

@@ -109,7 +109,7 @@ class Texture(WindowedStep):
         if statistics:
             channels = project(image, valid, self.projection_)
             for size in self._sizes():
-                counts = window_reduce(valid.int(), size).clamp_(min=1).double()
+                counts = window_reduce(valid.double(), size).clamp_(min=1)
                 for channel in channels:
                     yield from map(local_statistics(channel, counts, size).__getitem__, statistics)
         if measures:

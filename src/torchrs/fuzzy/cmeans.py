@@ -10,10 +10,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from torch import Tensor
 
-from torchrs.core.arrays import Array, centred, find_centre, like, to_features, to_numpy, to_tensor
+from torchrs.core.arrays import (
+    Array,
+    centred,
+    find_centre,
+    first_highest,
+    like,
+    matmul,
+    to_features,
+    to_numpy,
+    to_tensor,
+)
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
-from torchrs.core.estimator import Estimator, Prediction, favour_winners
+from torchrs.core.estimator import Labeller, Prediction, favour_winners
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.core.memory import chunks
 from torchrs.ops.pairwise import pairwise
@@ -70,7 +80,7 @@ def c_means(samples: Tensor, centres: Tensor, m: float, max_iter: int, least_mov
         for part in parts:
             distances = pairwise(single, part)
             weights = _power(memberships(distances, m), m)
-            sums += weights @ part
+            sums += matmul(weights, part)
             masses += weights.sum(1)
             costs += distances.mul_(weights).sum(1)
         moved = (sums / masses[:, None]).where(masses[:, None] > 0, centres)
@@ -79,7 +89,7 @@ def c_means(samples: Tensor, centres: Tensor, m: float, max_iter: int, least_mov
     return Partition(centres, costs, masses, steps, converged)
 
 
-class FuzzyCMeans(ClusterMixin, Estimator):
+class FuzzyCMeans(ClusterMixin, Labeller):
     """Minimise the sum of u^m |x - centre|^2 over centres and memberships u, which sum to 1 for each sample.
 
     Args:
@@ -176,25 +186,11 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         centres = to_tensor(self.cluster_centers_, features.device)
         origin = find_centre(centres)
         distances = pairwise(centred(centres, origin, torch.float32), centred(features, origin, torch.float32))
-        winners = distances.T.contiguous().min(1).indices
+        winners = first_highest(-distances)
         if not probabilities:
             return Prediction(winners)
         return Prediction(winners, favour_winners(memberships(distances, self.m_).T.contiguous(), winners))
 
-    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
-        """The nearest centres and optionally the memberships in one pass, as tensors."""
-        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
-
-    def predict(self, X: Any) -> Array:
-        """The cluster of each sample, from 0."""
-        return like(self.classify(X).winners, X)
-
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Cluster X, and give the cluster of each sample."""
         return like(self.fit(X).labels_, X)
-
-    def predict_proba(self, X: Any) -> Array:
-        """(samples, clusters) memberships. The highest is always at the cluster that `predict` gives."""
-        shares = self.classify(X, probabilities=True).probabilities
-        assert shares is not None
-        return like(shares, X)

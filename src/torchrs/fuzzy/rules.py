@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchrs.bayes.drawing import read_names
 from torchrs.bayes.posterior import GenerativeClassifier, Priors
-from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.arrays import matmul, to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number, check_shape
 from torchrs.core.folds import thin
@@ -166,7 +166,9 @@ class FuzzyRules(GenerativeClassifier):
         return coverage / (coverage @ np.exp(self.class_log_prior_))[:, None]
 
     def _log_likelihoods(self, features: Tensor) -> Tensor:
-        return (self._fire(features).T @ to_tensor(self._likelihood_ratios(), features.device, torch.float32)).log_()
+        device = features.device
+        ratios = self._derived((device, "ratios"), lambda: to_tensor(self._likelihood_ratios(), device, torch.float32))
+        return matmul(self._fire(features).T, ratios).log_()
 
     def describe(self, feature_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None) -> str:
         """The rules, one a line, class by class and the most used first."""

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 TERMS = {
     2: ("low", "high"),
@@ -17,16 +18,20 @@ def find_peaks(features: Tensor, weights: Tensor, terms: int) -> Tensor:
 
     Quantiles are interpolated between distinct values, so that a feature which is nearly constant keeps a slope.
     """
-    wanted = (torch.arange(terms, dtype=torch.float64, device=features.device) + 0.5) / terms * weights.sum()
-    peaks = []
-    for column in features.T:
-        values, inverse = column.double().unique(return_inverse=True)
-        masses = torch.zeros_like(values).index_add_(0, inverse, weights)
-        levels = masses.cumsum(0) - masses / 2
-        above = torch.searchsorted(levels, wanted).clamp_(max=len(values) - 1)
-        below = (above - 1).clamp_(min=0)
-        peaks.append(values[below].lerp(values[above], ramp(wanted, levels[below], levels[above])))
-    return torch.stack(peaks)
+    values, order = features.T.double().contiguous().sort()
+    below, last = pad(weights[order].cumsum(1), (1, 0)), len(features) - 1
+    wanted = (torch.arange(terms, dtype=torch.float64, device=features.device) + 0.5) / terms * below[:, -1:]
+
+    def run(at: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The value at each position, the weight below the middle of its equals, and where those start and end."""
+        value = values.gather(1, at.clamp(0, last))
+        start, end = (torch.searchsorted(values, value, right=right) for right in (False, True))
+        return value, (below.gather(1, start) + below.gather(1, end)) / 2, start, end
+
+    _, level, start, end = run(torch.searchsorted(below, wanted) - 1)
+    border = start.where(wanted <= level, end)
+    (low, low_level, _, _), (high, high_level, _, _) = run(border - 1), run(border)
+    return low.lerp(high, ramp(wanted, low_level, high_level))
 
 
 def ramp(values: Tensor, start: Tensor, end: Tensor) -> Tensor:

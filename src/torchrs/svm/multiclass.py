@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torchrs.core.arrays import first_highest
 from torchrs.core.memory import table_budget
 from torchrs.svm.dual import Problems
 
 SCHEMES = ("ovo", "ovr", "dag")
 # Working memory of the solver for one variable of one problem.
-_VARIABLE_BYTES = 200
+VARIABLE_BYTES = 200
 
 
 def class_pairs(classes: int, device: torch.device) -> Tensor:
@@ -50,7 +51,7 @@ class Machines:
         sizes, numbers = self.sizes.repeat(copies).sort(descending=True, stable=True)
         start = 0
         while start < len(sizes):
-            stop = start + max(1, table_budget(sizes.device) // (_VARIABLE_BYTES * int(sizes[start])))
+            stop = start + max(1, table_budget(sizes.device) // (VARIABLE_BYTES * int(sizes[start])))
             yield numbers[start:stop] // len(self), numbers[start:stop] % len(self)
             start = stop
 
@@ -82,15 +83,15 @@ def tally(for_first: Tensor, for_second: Tensor, classes: int) -> Tensor:
 
 def votes(decisions: Tensor, classes: int) -> Tensor:
     """(classes, samples) pairs won. As in LIBSVM, a decision of exactly 0 goes to the second class."""
-    won = (decisions > 0).float()
+    won = torch.gt(decisions, 0, out=torch.empty_like(decisions)).float()
     return tally(won, 1 - won, classes)
 
 
 def winners(decisions: Tensor, classes: int, scheme: str) -> Tensor:
     """The class of each sample, from (machines, samples) decisions. Ties go to the lowest class."""
-    if scheme == "dag":
+    if scheme == "dag" or classes == 2:
         return _walk_dag(decisions, classes)
-    return (decisions if one_vs_rest(scheme, classes) else votes(decisions, classes)).max(0).indices
+    return first_highest(decisions if one_vs_rest(scheme, classes) else votes(decisions, classes))
 
 
 def _pair_number(first: Tensor, second: Tensor, classes: int) -> Tensor:

@@ -15,7 +15,7 @@ from torchrs.core.estimator import Classifier, Prediction, favour_winners
 from torchrs.core.folds import grouped_splits
 from torchrs.core.progress import job, show_progress
 from torchrs.ops import Kernel
-from torchrs.ops.kernel_sum import kernel_sum
+from torchrs.ops.kernel_sum import COSTLY_CENTRES, kernel_sum
 from torchrs.ops.pairwise import expand_centres, expand_queries
 from torchrs.svm import multiclass
 from torchrs.svm.calibration import couple, fit_sigmoids, normalise
@@ -134,11 +134,13 @@ class SupportVectorClassifier(Classifier):
         fold = torch.full_like(machines.labels, -1)
         for number, (_, test) in enumerate(grouped_splits(to_numpy(machines.labels), None, _CALIBRATION_FOLDS)):
             fold[test] = number
-        sigmoids = weights.new_empty(len(machines), 2)
-        for _, batch in machines.batches():
-            problems = machines.problems(batch, weights * self.C_, self.gamma_)
-            decisions = own_decisions(samples, problems, fold, self.tol, self._max_steps)
-            sigmoids[batch] = fit_sigmoids(decisions, problems.sign, problems.bounds / (self.C_ * weights.mean()))
+        sigmoids, done = weights.new_empty(len(machines), 2), 0
+        with job("Calibrating", len(machines)) as report:
+            for _, batch in machines.batches():
+                problems = machines.problems(batch, weights * self.C_, self.gamma_)
+                decisions = own_decisions(samples, problems, fold, self.tol, self._max_steps)
+                sigmoids[batch] = fit_sigmoids(decisions, problems.sign, problems.bounds / (self.C_ * weights.mean()))
+                report(done := done + len(batch))
         return to_numpy(sigmoids)
 
     def _complete(self) -> None:
@@ -190,7 +192,9 @@ class SupportVectorClassifier(Classifier):
     def _decisions(self, features: Tensor) -> Tensor:
         """(machines, samples), positive for each machine's first class."""
         device = features.device
-        intercepts = to_tensor(self._orientation * self.intercept_, device)[:, None]
+        intercepts = self._derived(
+            (device, "bias"), lambda: to_tensor(self._orientation * self.intercept_[:, None], device)
+        )
         if self._kernel == LINEAR:
             weights = self._derived(device, lambda: to_tensor(self._orientation * self._hyperplanes(), device))
             return torch.addmm(intercepts, weights, features.double().T)
@@ -200,6 +204,9 @@ class SupportVectorClassifier(Classifier):
         queries = expand_queries(queries) if expand else queries
         sums = kernel_sum(queries, table, rows, weights, gamma, self._kernel, expanded=expand)
         return self._by_machine(sums).add_(intercepts)
+
+    def _is_costly(self) -> bool:
+        return self._kernel != LINEAR and len(self.support_) >= COSTLY_CENTRES
 
     def _row_bytes(self) -> int:
         return 24 * len(self.classes_) ** 2
@@ -212,7 +219,8 @@ class SupportVectorClassifier(Classifier):
         winners = multiclass.winners(decisions, classes, self.multiclass)
         if not probabilities:
             return Prediction(winners)
-        slope, offset = to_tensor(self._sigmoids(), decisions.device).T[..., None]
+        device = decisions.device
+        slope, offset = self._derived((device, "sigmoids"), lambda: to_tensor(self._sigmoids(), device)).T[..., None]
         binary = torch.addcmul(offset, slope, decisions).sigmoid_().float()
         shares = normalise(binary) if multiclass.one_vs_rest(self.multiclass, classes) else couple(binary, classes)
         return Prediction(winners, favour_winners(shares, winners))

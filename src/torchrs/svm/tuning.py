@@ -84,17 +84,17 @@ class TunedSVC(SupportVectorClassifier):
         return self
 
     def _cross_validate(self, training: Training, splits: list[Split], weights: Tensor) -> np.ndarray:
-        labels, classes = training.machines.labels, len(self.classes_)
-        scores = torch.zeros(len(self.Cs_), len(self.gammas_), dtype=torch.float64, device=labels.device)
-        gammas = [1.0] * len(self.gammas_) if self.kernel == "linear" else self.gammas_.tolist()
-        if splits:
-            trials = held_out_decisions(*training, splits, self.Cs_.tolist(), gammas, self.tol, self._max_steps)
-            for gamma, split, decisions in trials:
-                winners = multiclass.winners(decisions.transpose(0, 1).flatten(1), classes, self.multiclass)
-                correct = winners.view(len(scores), -1) == labels[splits[split][1]]
-                worth = weights[splits[split][1]]
-                scores[:, gamma] += correct.double() @ worth / worth.sum().clamp(min=1e-300)
-        return to_numpy(scores / len(splits))
+        if not splits:
+            return np.full((len(self.Cs_), len(self.gammas_)), np.nan)
+        gammas, scores = [1.0] * len(self.gammas_) if self.kernel == "linear" else self.gammas_.tolist(), []
+        for rows, decisions in held_out_decisions(
+            *training, splits, self.Cs_.tolist(), gammas, self.tol, self._max_steps
+        ):
+            winners = multiclass.winners(decisions.flatten(1), len(self.classes_), self.multiclass)
+            correct = winners.view(decisions.shape[1:]) == training.machines.labels[rows][:, None]
+            worth = (weights[rows] * (rows >= 0))[:, None]
+            scores.append((correct * worth).sum(2) / worth.sum(2).clamp(min=1e-300))
+        return to_numpy(torch.cat(scores).view(len(gammas), len(splits), -1).mean(1).T.contiguous())
 
 
 def tune(estimator: SVC, X: Any, y: Any, groups: Any = None, *, fixed: Collection[str] = ()) -> dict[str, Any]:

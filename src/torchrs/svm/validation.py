@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from torchrs.core.arrays import to_tensor
 from torchrs.core.folds import Split
@@ -12,33 +12,39 @@ from torchrs.core.memory import chunks, table_budget
 from torchrs.core.progress import job
 from torchrs.svm.dual import Problems, decide, solve, warn_unconverged
 from torchrs.svm.kernels import Samples
-from torchrs.svm.multiclass import Machines
+from torchrs.svm.multiclass import VARIABLE_BYTES, Machines
+
+
+def pad_tests(splits: Sequence[Split], device: torch.device) -> Tensor:
+    """(splits, most test samples) rows, padded at the end with -1."""
+    rows = np.full((len(splits), max(len(test) for _, test in splits)), -1)
+    for row, (_, test) in zip(rows, splits, strict=True):
+        row[: len(test)] = test
+    return to_tensor(rows, device)
 
 
 def held_out_decisions(
-    samples: Samples,
-    machines: Machines,
-    weights: Tensor,
-    splits: Sequence[Split],
-    Cs: Sequence[float],
-    gammas: Sequence[float],
-    tol: float,
-    max_steps: int,
-) -> Iterator[tuple[int, int, Tensor]]:
-    """Yield the number of a gamma, the number of a split, and (Cs, machines, test samples) decisions."""
+    samples: Samples, machines: Machines, weights: Tensor, splits: Sequence[Split], Cs: Sequence[float],
+    gammas: Sequence[float], tol: float, max_steps: int,
+) -> Iterator[tuple[Tensor, Tensor]]:  # fmt: skip
+    """Yield the (trials, tests) rows of `pad_tests`, and the (machines, trials, Cs, tests) decisions at them.
+
+    The trials are each split of the first gamma, then of the second, and so on.
+    """
     device = weights.device
-    tests = pad_sequence([to_tensor(test, device, torch.int32) for _, test in splits], True, -1)
-    training = torch.stack([to_tensor(train, device).bincount(minlength=len(weights)) for train, _ in splits])
-    training = training * weights
+    tests = pad_tests(splits, device)
+    training = (
+        to_tensor(np.stack([np.bincount(train, minlength=len(weights)) for train, _ in splits]), device) * weights
+    )
     gamma_values = torch.tensor(gammas, dtype=torch.float64, device=device)
     trials = torch.arange(len(gammas) * len(splits), device=device)
     ascending = sorted(range(len(Cs)), key=lambda c: Cs[c])
 
-    done, shape = 0, (len(Cs), len(machines), tests.shape[1])
+    done, shape = 0, (len(Cs), tests.shape[1])
     with job("Cross-validating", len(trials) * len(machines) * len(Cs)) as report:
-        for chunk in chunks(len(trials), 8 * shape[0] * shape[1] * shape[2], device, table_budget(device)):
-            decisions = torch.empty(len(trials[chunk]), *shape, device=device)
-            for copy, machine in machines.batches(len(decisions)):
+        for chunk in chunks(len(trials), 16 * len(machines) * shape[0] * shape[1], device, table_budget(device)):
+            decisions = torch.empty(len(machines), len(trials[chunk]), *shape, device=device)
+            for copy, machine in machines.batches(decisions.shape[1]):
                 split = trials[chunk][copy] % len(splits)
                 index, sign, real = machines.members(machine)
                 unit_bounds = training[split[:, None], index] * real
@@ -49,12 +55,10 @@ def held_out_decisions(
                         alpha = _carry_over(alpha, unit_bounds, Cs[ascending[position - 1]], Cs[c])
                     solution = solve(samples, problems, tol, max_steps, alpha)
                     warn_unconverged(solution.converged)
-                    decisions[copy, c, machine] = decide(samples, problems, solution, tests[split], tol).float()
+                    decisions[machine, copy, c] = decide(samples, problems, solution, tests[split], tol).float()
                     alpha, done = solution.alpha, done + len(machine)
                     report(done)
-            for trial, values in enumerate(decisions, chunk.start):
-                gamma_number, split_number = divmod(trial, len(splits))
-                yield gamma_number, split_number, values[..., : len(splits[split_number][1])]
+            yield tests[trials[chunk] % len(splits)], decisions
 
 
 def own_decisions(samples: Samples, problems: Problems, fold: Tensor, tol: float, max_steps: int) -> Tensor:
@@ -63,18 +67,18 @@ def own_decisions(samples: Samples, problems: Problems, fold: Tensor, tol: float
     A variable of fold -1 cannot be held out, and is taken to lie on its margin.
     """
     decisions, folds = problems.sign.clone(), fold[problems.members].where(problems.bounds > 0, -1)
-    with job("Calibrating", count := int(folds.max()) + 1) as report:
-        for number in range(count):
-            held = folds == number
-            trial = problems._replace(bounds=problems.bounds * ~held)
-            solution = solve(samples, trial, tol, max_steps)
-            warn_unconverged(solution.converged)
-            order = held.argsort(dim=1, descending=True, stable=True)[:, : int(held.sum(1).max())]
-            is_held = held.gather(1, order)
-            decisions[held] = decide(
-                samples, trial, solution, problems.members.gather(1, order).where(is_held, -1), tol
-            )[is_held]
-            report(number + 1)
+    numbers = torch.arange(int(folds.max()) + 1, device=folds.device)
+    for some in chunks(len(numbers), VARIABLE_BYTES * folds.numel(), folds.device, table_budget(folds.device)):
+        held = (folds == numbers[some, None, None]).flatten(0, 1)
+        trials = Problems(*(torch.cat([field] * len(numbers[some])) for field in problems))
+        trials = trials._replace(bounds=trials.bounds * ~held)
+        solution = solve(samples, trials, tol, max_steps)
+        warn_unconverged(solution.converged)
+        order = held.argsort(dim=1, descending=True, stable=True)[:, : int(held.sum(1).max())]
+        is_held = held.gather(1, order)
+        values = decide(samples, trials, solution, trials.members.gather(1, order).where(is_held, -1), tol)
+        owners, variables = held.nonzero().unbind(1)
+        decisions[owners % len(folds), variables] = values[is_held]
     return decisions
 
 
