@@ -30,7 +30,7 @@ ARRAY_CHANGES = {
         f"last is {value}": lambda array, value=value: (
             np.append(array.flat[:-1], value).astype(array.dtype).reshape(array.shape)
         )
-        for value in (-7, 2**30, np.nan)
+        for value in (-7, 2**20, np.nan)
     },
 }
 

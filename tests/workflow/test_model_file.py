@@ -72,6 +72,14 @@ def test_one_wrong_label_among_the_neighbours_is_found_on_loading(job):
         torchrs.load("model")
 
 
+def test_a_wrong_count_of_support_vectors_is_refused_before_it_sizes_a_table(saved):
+    model = torchrs.load(saved)
+    model.estimator.n_support_[-1] = 2**20
+    model.save("altered")
+    with pytest.raises(TorchrsError, match="support counts"):
+        torchrs.load("altered")
+
+
 @pytest.mark.parametrize("method", ["svm", "rf"])
 def test_the_digest_follows_what_was_learnt_and_not_the_device(job, method):
     first, same, other = (
