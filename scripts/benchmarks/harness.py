@@ -72,16 +72,24 @@ def _timed(run: Run) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _watch_memory(done: Event) -> int:
-    """The most bytes that this process and its children add until `done`, looking every 10 ms."""
-    own, sizes = psutil.Process(), list[int]()
-    while not sizes or not done.wait(0.01):
+def _resident() -> int:
+    """Bytes in memory of this process and its children."""
+    own, total = psutil.Process(), 0
+    for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error):
-            sizes.append(sum(process.memory_info().rss for process in (own, *own.children(recursive=True))))
-    return max(sizes) - sizes[0]
+            total += process.memory_info().rss
+    return total
 
 
-def time_run(run: Run, budget: float = 0.5) -> tuple[dict[str, float], Any]:
+def _watch_memory(before: int, done: Event) -> int:
+    """The most bytes beyond `before` until `done`, looking every 10 ms."""
+    peak = before
+    while not done.wait(0.01):
+        peak = max(peak, _resident())
+    return max(peak, _resident()) - before
+
+
+def time_run(run: Run, budget: float = 0.7) -> tuple[dict[str, float], Any]:
     """The best time, the memory added at the peak, and the result.
 
     The first run warms up and shows the memory. Unless it takes over ten seconds, more fill the budget.
@@ -89,7 +97,7 @@ def time_run(run: Run, budget: float = 0.5) -> tuple[dict[str, float], Any]:
     if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()
     with ThreadPoolExecutor(1) as pool:
-        memory = pool.submit(_watch_memory, done := Event())
+        memory = pool.submit(_watch_memory, _resident(), done := Event())
         try:
             first, result = _timed(run)
         finally:

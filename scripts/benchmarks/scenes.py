@@ -34,11 +34,11 @@ class Synthetic(Scene):
     """Patches of smooth spectra that vary in brightness and mix with another class's.
 
     Sensor noise is strong enough that pixels hardly ever repeat, even with 8 bits. The files are `side` pixels
-    across, and the arrays half that.
+    across, and the arrays `part`.
     """
 
-    def __init__(self, bands: int, bits: int, classes: int, side: int, title: str = "") -> None:
-        self.bands, self.bits, self.classes, self.side = bands, bits, classes, side
+    def __init__(self, bands: int, bits: int, classes: int, side: int, part: int, title: str = "") -> None:
+        self.bands, self.bits, self.classes, self.side, self.part = bands, bits, classes, side, part
         self.name = f"{title}{bands} bands, {bits}-bit, {classes} classes"
 
     def _draw(self, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ class Synthetic(Scene):
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, Data]:
-        image, truth = self._draw(self.side // 2)
+        image, truth = self._draw(self.part)
         X, y, train = pixels(image), truth.ravel().astype(int), self._training(truth).ravel() > 0
         scored = np.random.default_rng(9).permutation(np.flatnonzero(~train))[:_SCORED]
         return image, Data(X[train], y[train], np.concatenate([X[scored], X[len(scored) :]]), y[scored])
@@ -105,8 +105,8 @@ class Own(Scene):
 
 def synthetic() -> list[Scene]:
     return [
-        Synthetic(4, 8, 2, 2048),
-        Synthetic(12, 16, 10, 1024),
-        Synthetic(200, 16, 30, 320),
-        Synthetic(4, 8, 6, 256, "Chip: "),
+        Synthetic(4, 8, 2, 4096, 1024),
+        Synthetic(12, 16, 10, 2048, 512),
+        Synthetic(200, 16, 30, 512, 160),
+        Synthetic(4, 8, 6, 128, 128, "Chip: "),
     ]

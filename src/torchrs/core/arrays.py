@@ -27,7 +27,10 @@ def to_features(values: Any, device: torch.device) -> Tensor:
     tensor = to_tensor(values, device)
     exact = tensor.itemsize <= 2 or tensor.dtype == torch.float32
     is_safe = not tensor.numel() or (tensor.itemsize <= 4 and not tensor.is_floating_point())
-    tensor = tensor.to(torch.float32 if exact else torch.float64, memory_format=torch.contiguous_format).contiguous()
+    tensor = tensor.to(torch.float32 if exact else torch.float64)
+    # Bands that lie one after another are interleaved several times as fast by `stack` as by `contiguous`.
+    is_planar = tensor.ndim == 2 and tensor.stride(0) == 1 and 1 < tensor.shape[1] <= 32 and len(tensor) > 4096
+    tensor = torch.stack(tensor.unbind(1), 1) if is_planar else tensor.contiguous()
     if not is_safe and not largest_magnitude(tensor) <= MAX_VALUE:
         raise TorchrsError(
             f"Input contains NaN, infinity or a value beyond {MAX_VALUE:g}. Leave out samples that are nodata."

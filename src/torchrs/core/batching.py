@@ -14,15 +14,19 @@ from torchrs.core.transfer import crosses, download, uploader
 
 # Takes checked (samples, features). Each result is None, or has the samples on its first axis.
 RowFunction = Callable[[Tensor], tuple[Tensor | None, ...]]
+# Turns a chunk of the array, on the device, into the samples. Whole, they might not stay in the cache.
+Scaling = Callable[[Tensor], Tensor]
 
 
-def map_rows(X: Array, function: RowFunction, row_bytes: int, device: torch.device) -> list[Any]:
+def map_rows(
+    X: Array, function: RowFunction, row_bytes: int, device: torch.device, scaling: Scaling = torch.detach
+) -> list[Any]:
     """Apply `function` to chunks of X on the device, and join each of its results where X lives.
 
     Chunks travel to and from a GPU while it works on another. If its memory runs out, they shrink.
     """
     home, travels = X.device if isinstance(X, Tensor) else "cpu", crosses(X, device)
-    upload, done = uploader(device, partial(to_features, device=device)), 0
+    upload, done = uploader(device, lambda chunk: to_features(scaling(chunk), device)), 0
     joined: list[Any] = []
 
     def store(chunk: slice, results: Callable[[], Any]) -> None:

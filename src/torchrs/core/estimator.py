@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from torchrs.core.arrays import Array, largest_magnitude, like, to_features, to_numpy, to_tensor
-from torchrs.core.batching import RowFunction, map_rows
+from torchrs.core.batching import RowFunction, Scaling, map_rows
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_CLASSES, MAX_FEATURES, MIN_VALUE
@@ -67,7 +67,7 @@ class Estimator(BaseEstimator):
         """Whether predicting a sample costs much more than finding out that it repeats another."""
         return False
 
-    def _map(self, X: Any, function: RowFunction) -> list[Any]:
+    def _map(self, X: Any, function: RowFunction, scaling: Scaling = torch.detach) -> list[Any]:
         """The results of `function` on chunks of X, each joined where X lives."""
         check_is_fitted(self)
         X = self._checked(X, reset=False)
@@ -75,9 +75,9 @@ class Estimator(BaseEstimator):
         if self._is_costly() and not crosses(X, device):
             samples = to_tensor(X, X.device if isinstance(X, Tensor) else device)
             if found := find_repeats(samples):
-                results = map_rows(samples[found[0]], function, row_bytes, device)
+                results = map_rows(samples[found[0]], function, row_bytes, device, scaling)
                 return [result if result is None else result.index_select(0, found[1]) for result in results]
-        return map_rows(X, function, row_bytes, device)
+        return map_rows(X, function, row_bytes, device, scaling)
 
     def _complete(self) -> None:
         """Compute any fitted state that `fit` put off. It is called before saving."""
@@ -102,9 +102,9 @@ class Labeller(Estimator):
         """Classify one chunk. The winners must not depend on whether probabilities are asked for."""
         raise NotImplementedError
 
-    def classify(self, X: Any, probabilities: bool = False) -> Prediction:
-        """Winners, routes and optionally probabilities in one pass, as tensors."""
-        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities)))
+    def classify(self, X: Any, probabilities: bool = False, scaling: Scaling = torch.detach) -> Prediction:
+        """Winners, routes and optionally probabilities in one pass, as tensors. `scaling` is applied to X first."""
+        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities), scaling))
 
     def predict(self, X: Any) -> Array:
         """The cluster of each sample, from 0."""

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter
-from sklearn.model_selection import check_cv
 
 from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError, check_number
@@ -59,6 +58,8 @@ def resolve_splits(cv: Any, labels: np.ndarray, groups: Any = None) -> list[Spli
         check_number("cv", cv, 2, whole=True)
         if groups is not None or np.unique(labels, return_counts=True)[1].min() < cv:
             return grouped_splits(labels, groups, cv) or grouped_splits(labels, None, cv)
+    from sklearn.model_selection import check_cv
+
     rows = np.arange(len(labels))
     try:
         pairs = check_cv(cv, labels, classifier=True).split(labels, labels, groups)

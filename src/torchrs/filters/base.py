@@ -1,5 +1,6 @@
 """What all feature steps share: training chips, the step protocol, and the reduction of many bands to a few."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,12 +10,12 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchrs.core.arrays import Array, like, to_numpy, to_tensor
+from torchrs.core.arrays import Array, largest_magnitude, like, to_numpy, to_tensor
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError, check_shape
 from torchrs.core.estimator import Estimator
 from torchrs.core.limits import MAX_VALUE
-from torchrs.core.memory import chunks
+from torchrs.core.memory import chunks, large_empty
 
 # The side of the blocks of pixels that cross-validation keeps whole.
 BLOCK = 32
@@ -96,6 +97,16 @@ def leading_components(chips: Sequence[Chip], most: int) -> np.ndarray:
     return to_numpy(torch.cat([weights, -(weights @ mean)[:, None]], 1))
 
 
+def new_planes(count: int, valid: Tensor) -> Tensor:
+    """Uninitialised float32 (count, rows, cols), beside a mask of that size."""
+    return large_empty((count, *valid.shape), torch.float32, valid.device)
+
+
+def blanked(planes: Tensor, valid: Tensor, fill: float = torch.nan) -> Tensor:
+    """Fill the invalid pixels of (planes, rows, cols) in place."""
+    return planes if valid.count_nonzero() == valid.numel() else planes.masked_fill_(~valid, fill)
+
+
 def project(image: Tensor, valid: Tensor, projection: Array) -> Tensor:
     """Apply an affine (components, features + 1) matrix to each pixel: (components, rows, cols), 0 where invalid.
 
@@ -103,15 +114,15 @@ def project(image: Tensor, valid: Tensor, projection: Array) -> Tensor:
     """
     matrix = to_tensor(projection, image.device, torch.float64)
     check_shape("the projection", matrix, (len(matrix), len(image) + 1))
-    result = image.new_empty(len(matrix), *valid.shape, dtype=torch.float32)
+    result = new_planes(len(matrix), valid)
     for rows in chunks(len(valid), 32 * (len(image) + len(matrix)) * valid.shape[1], image.device):
         part = image[:, rows].double()
         result[:, rows] = torch.addmm(matrix[:, -1:], matrix[:, :-1], part.flatten(1)).unflatten(1, part.shape[1:])
-    return result.masked_fill_(~valid, 0)
+    return blanked(result, valid, 0)
 
 
 class FeatureStep(Estimator):
-    """Turns an image into features. Subclasses implement `halo`, `_fit`, `apply` and `feature_names`."""
+    """Turns an image into features. Subclasses implement `halo`, `_fit`, `feature_names`, and `apply` or `fill`."""
 
     # A spatial step gives only its new features. Any other gives what replaces its input.
     SPATIAL: ClassVar[bool] = True
@@ -131,7 +142,17 @@ class FeatureStep(Estimator):
         A pixel's result depends only on the valid pixels within `halo`; all beyond the array are invalid. The
         result at an invalid pixel is arbitrary but finite.
         """
-        raise NotImplementedError
+        self.fill(image, valid, out := new_planes(self.outputs, valid))
+        return out
+
+    def fill(self, image: Tensor, valid: Tensor, out: Tensor) -> None:
+        """`apply`, into contiguous planes that the caller has."""
+        out.copy_(self.apply(image, valid))
+
+    @property
+    def outputs(self) -> int:
+        """How many planes `apply` gives."""
+        return len(self.feature_names([""] * self.n_features_in_))
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         """A name for each output of `apply`."""
@@ -187,14 +208,21 @@ class FeatureStep(Estimator):
             )
         device, halo = resolve_device(self.device, image), self.halo
         kept = len(pixels) if self.SPATIAL else 0
-        result = pixels.new_empty(kept + len(self.feature_names([""] * len(pixels))), *usable.shape)
+        result = new_planes(kept + self.outputs, usable)
         result[:kept] = pixels[:kept]
+        if pixels.device == device and usable.numel() <= _TILE**2:
+            self.fill(pixels, usable, result[kept:])
+            return like(blanked(result, usable), image)
+        largest = math.prod(min(size, _TILE + 2 * halo) for size in usable.shape)
+        spare = large_empty((self.outputs * largest,), torch.float32, device)
         for top, left in product(*(range(0, size, _TILE) for size in usable.shape)):
             rows, cols = (slice(max(start - halo, 0), start + _TILE + halo) for start in (top, left))
-            tile = self.apply(pixels[:, rows, cols].to(device), usable[rows, cols].to(device))
+            mask = usable[rows, cols].to(device)
+            tile = spare[: self.outputs * mask.numel()].view(-1, *mask.shape)
+            self.fill(pixels[:, rows, cols].to(device), mask, tile)
             inner = tile[:, top - rows.start :, left - cols.start :][:, :_TILE, :_TILE]
             result[kept:, top : top + _TILE, left : left + _TILE] = inner
-        return like(result.masked_fill_(~usable, torch.nan), image)
+        return like(blanked(result, usable), image)
 
 
 def checked_image(image: Any, valid: Any) -> tuple[Tensor, Tensor]:
@@ -208,8 +236,10 @@ def checked_image(image: Any, valid: Any) -> tuple[Tensor, Tensor]:
             f" {tuple(given.shape)}. For a single band, pass image[None]."
         )
     pixels = to_tensor(given, device, torch.float32)
-    usable = (pixels.abs() <= MAX_VALUE).all(0)
-    pixels = pixels if usable.all() else pixels.where(usable, 0)
+    usable = torch.ones_like(pixels[0], dtype=torch.bool)
+    if not largest_magnitude(pixels) <= MAX_VALUE:
+        usable = pixels.abs().amax(0) <= MAX_VALUE
+        pixels = pixels.where(usable, 0)
     if isinstance(image, np.ma.MaskedArray):
         usable &= to_tensor(~np.ma.getmaskarray(image).any(0), device)
     if valid is not None:

@@ -13,7 +13,7 @@ from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
 from torchrs.core.folds import thin
-from torchrs.core.memory import cache_budget, large_empty
+from torchrs.core.memory import cache_budget
 from torchrs.filters.banks import RawBank, SymmetricBank
 from torchrs.filters.base import Chip, project, select, spectra
 from torchrs.filters.fitness import FITNESSES, make_fitness
@@ -109,11 +109,9 @@ class MatchedFilters(WindowedStep):
         position = self._position(torch.device("cpu"))
         return [to_numpy(kernel) for kernel in self._bank().kernels(position)]
 
-    def apply(self, image: Tensor, valid: Tensor) -> Tensor:
+    def fill(self, image: Tensor, valid: Tensor, out: Tensor) -> None:
         position, channels = self._position(image.device), project(image, valid, self.projection_)
-        result = large_empty((len(self.feature_names([])), *valid.shape), torch.float32, image.device)
-        self._bank().layers(channels, valid, position, result.unflatten(0, (len(self._sizes()), -1)))
-        return result
+        self._bank().layers(channels, valid, position, out.unflatten(0, (len(self._sizes()), -1)))
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         return self._bank().names(self._channel_names())

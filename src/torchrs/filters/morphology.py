@@ -41,14 +41,13 @@ class Morphology(WindowedStep):
     def halo(self) -> int:
         return max(self._sizes()) - 1
 
-    def apply(self, image: Tensor, valid: Tensor) -> Tensor:
+    def fill(self, image: Tensor, valid: Tensor, out: Tensor) -> None:
         channels, sizes = project(image, valid, self.projection_), self._sizes()
-        profiles = channels.new_empty(len(sizes), 2, *channels.shape)
+        profiles = out.view(len(sizes), 2, *channels.shape)
         for some in chunks(len(channels), 32 * valid.numel(), valid.device):
             for (opened, closed), size in zip(profiles[:, :, some], sizes, strict=True):
                 opened.copy_(opening(channels[some], valid, size))
                 torch.neg(opening(-channels[some], valid, size), out=closed)
-        return profiles.flatten(0, 2)
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         outputs = product(self._sizes(), ("opening", "closing"), self._channel_names())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
-from torchrs.filters.base import Chip, FeatureStep, spectra
+from torchrs.filters.base import Chip, FeatureStep, new_planes, spectra
 
 
 class FeatureStack(FeatureStep):
@@ -47,7 +47,14 @@ class FeatureStack(FeatureStep):
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
         for step in self.spectral_:
             image = step.apply(image, valid)
-        return torch.cat([image, *(step.apply(image, valid) for step in self.spatial_)]) if self.spatial_ else image
+        if not self.spatial_:
+            return image
+        sizes = [len(image), *(step.outputs for step in self.spatial_)]
+        bands, *parts = (result := new_planes(sum(sizes), valid)).split(sizes)
+        bands.copy_(image)
+        for step, part in zip(self.spatial_, parts, strict=True):
+            step.fill(image, valid, part)
+        return result
 
     def at(self, chips: Sequence[Chip]) -> Tensor:
         device = resolve_device(self.device, chips[0].image)

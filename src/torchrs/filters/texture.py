@@ -1,6 +1,6 @@
 """Texture: local statistics and grey-level co-occurrence measures, in windows of several sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from torchrs.core.arrays import to_numpy
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
+from torchrs.core.memory import large_empty
 from torchrs.filters.base import Chip, project, spectra
 from torchrs.filters.glcm import MEASURES, Cooccurrence, level_pairs
 from torchrs.filters.windowed import WindowedStep, listed
@@ -22,12 +23,20 @@ MAX_OFFSETS = 16
 _SPAN = (1, 99)
 
 
-def local_statistics(channel: Tensor, counts: Tensor, size: int) -> dict[str, Tensor]:
-    """The mean and standard deviation in each window of a channel that is 0 at invalid pixels."""
-    values = channel.double()
-    mean = window_reduce(values, size).div_(counts)
-    variance = window_reduce(values.square(), size).div_(counts).addcmul_(mean, mean, value=-1)
-    return {"mean": mean, "deviation": variance.clamp_(min=0).sqrt_()}
+def local_statistics(channels: Tensor, valid: Tensor, sizes: Sequence[int], names: Sequence[str], out: Tensor) -> None:
+    """Fill (sizes, channels, names, rows, cols) with window means or deviations of channels, 0 at invalid pixels."""
+    counts = [window_reduce(valid.float(), size).clamp_(min=1).double() for size in sizes]
+    # A variance is a small difference of large sums, so it takes float64.
+    powers, sums = large_empty((2, 2, *valid.shape), torch.float64, valid.device)
+    for channel, levels in zip(channels, out.transpose(0, 1), strict=True):
+        torch.square(powers[0].copy_(channel), out=powers[1])
+        for size, count, planes in zip(sizes, counts, levels, strict=True):
+            mean, squares = window_reduce(powers, size, out=sums).div_(count)
+            variance = squares.addcmul_(mean, mean, value=-1)
+            for name, plane in zip(names, planes, strict=True):
+                plane.copy_(mean if name == "mean" else variance)
+                if name == "deviation":
+                    plane.clamp_(min=0).sqrt_()
 
 
 class Texture(WindowedStep):
@@ -103,26 +112,18 @@ class Texture(WindowedStep):
         scaled = project(image, valid, self.grey_)[0].mul_(self.levels)
         return scaled.nan_to_num_().clamp_(0, self.levels - 1).int()
 
-    def _planes(self, image: Tensor, valid: Tensor) -> Iterator[Tensor]:
-        """The features one at a time, in the order of their names."""
-        statistics, measures = self._wanted()
+    def fill(self, image: Tensor, valid: Tensor, out: Tensor) -> None:
+        (statistics, measures), sizes = self._wanted(), self._sizes()
+        first = len(out) - len(sizes) * len(measures)
         if statistics:
-            channels = project(image, valid, self.projection_)
-            for size in self._sizes():
-                counts = window_reduce(valid.double(), size).clamp_(min=1)
-                for channel in channels:
-                    yield from map(local_statistics(channel, counts, size).__getitem__, statistics)
+            planes = out[:first].unflatten(0, (len(sizes), -1, len(statistics)))
+            local_statistics(project(image, valid, self.projection_), valid, sizes, statistics, planes)
         if measures:
             pairs = level_pairs(self.grey_levels(image, valid), valid, self._offsets())
-            for size in self._sizes():
+            for size, planes in zip(sizes, out[first:].split(len(measures)), strict=True):
                 glcm = Cooccurrence(*pairs, self.levels, size)
-                yield from (MEASURES[name](glcm) for name in measures)
-
-    def apply(self, image: Tensor, valid: Tensor) -> Tensor:
-        features = image.new_empty(len(self.feature_names([""] * len(image))), *valid.shape, dtype=torch.float32)
-        for feature, plane in zip(features, self._planes(image, valid), strict=True):
-            feature.copy_(plane)
-        return features
+                for name, plane in zip(measures, planes, strict=True):
+                    plane.copy_(MEASURES[name](glcm))
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         statistics, measures = self._wanted()

@@ -97,6 +97,7 @@ def own_files(path: PathLike, depth: int = 8) -> list[str]:
     return [itself, *(str(file.with_suffix(ending)) for ending in endings)]
 
 
-def block_cache(size: int) -> Any:
-    """A context that limits GDAL's block cache, which would otherwise take 5% of the machine's memory."""
-    return rasterio.Env(GDAL_CACHEMAX=size)
+def gdal_resources(cache_bytes: int, threads: int) -> Any:
+    """A context that limits GDAL's cache, which would take 5% of the memory, and sets its codecs' threads."""
+    threads = os.environ.get("GDAL_NUM_THREADS", threads)
+    return rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=threads)

@@ -34,14 +34,14 @@ def choose_tile_size(planes: int, requested: int | None = None) -> int:
 def read_ahead(
     scene: Scene, tiles: Sequence[Tile], halo: int, compute: Callable[[Tile, Any, Any], T], device: Any = None
 ) -> Generator[tuple[Tile, T], None, None]:
-    """Compute each tile while the next is read. With a device, it arrives there as tensors."""
+    """Compute each tile while the next is read. With a device, it goes there in its own dtype, as tensors."""
     move = np.asarray if device is None else uploader(device)
     with (
-        scene.reader(tiles[0].rows + 2 * halo) as read,
+        scene.reader(tiles[0].rows + 2 * halo, narrow=device is not None) as read,
         ahead(lambda tile: [move(part) for part in read(tile.grown(halo))], tiles) as inputs,
     ):
         for tile, (values, valid) in zip(tiles, inputs, strict=True):
-            yield tile, compute(tile, values, valid)
+            yield tile, compute(tile, values if device is None else values.float(), valid)
 
 
 def write_behind(results: Iterable[tuple[Tile, T]], write: Callable[[Tile, T], None], total: int, title: str) -> None:

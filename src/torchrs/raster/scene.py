@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import torch
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.vrt import WarpedVRT
 
@@ -17,7 +18,7 @@ from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_FEATURES, MAX_VALUE
 from torchrs.core.memory import host_budget
 from torchrs.raster.bands import Band, file_labels, list_bands
-from torchrs.raster.datasets import Dataset, block_cache, explained, open_raster, own_files, without_alpha
+from torchrs.raster.datasets import Dataset, explained, gdal_resources, open_raster, own_files, without_alpha
 from torchrs.raster.grid import Bounds, Grid, Tile
 from torchrs.raster.mask import Mask
 
@@ -76,26 +77,26 @@ class Scene:
     def caching(self, tile_rows: int) -> AbstractContextManager[None]:
         """Size GDAL's cache for a row of tiles. Files stored in strips are then decoded only once."""
         row_bytes = self.grid.whole.cols * sum(np.dtype(band.dtype).itemsize for band in self.stack)
-        return block_cache(min((64 << 20) + tile_rows * row_bytes, host_budget(384 << 20)))
+        return gdal_resources(min((64 << 20) + tile_rows * row_bytes, host_budget(384 << 20)), torch.get_num_threads())
 
     @contextmanager
-    def reader(self, tile_rows: int = 512) -> Iterator[Reader]:
+    def reader(self, tile_rows: int = 512, narrow: bool = False) -> Iterator[Reader]:
         """Open the files. The reader must not be used by two threads at once.
 
         A pixel is valid when it lies in the scene and its mask, and every band in use is finite and not nodata.
         """
         with self.caching(tile_rows), ExitStack() as stack:
-            yield self.open(stack)
+            yield self.open(stack, narrow)
 
-    def open(self, stack: ExitStack) -> Reader:
-        """A reader whose files stay open until `stack` closes."""
+    def open(self, stack: ExitStack, narrow: bool = False) -> Reader:
+        """A reader whose files stay open until `stack` closes. With `narrow`, small integers stay as they are."""
         views, kept = self.views(stack), self.mask.open(self.grid, stack) if self.mask else None
 
         def read(tile: Tile) -> tuple[np.ndarray, np.ndarray]:
             inside = self.grid.clip(tile)
             if 0 in inside[2:]:
                 return np.zeros((len(self.chosen), *tile[2:]), np.float32), np.zeros(tile[2:], bool)
-            values, valid = self.decode(views, inside, inside[2:])
+            values, valid = self.decode(views, inside, inside[2:], narrow)
             if kept:
                 valid &= kept(inside)
             if not valid.all():
@@ -112,20 +113,29 @@ class Scene:
     def views(self, stack: ExitStack) -> dict[str, "_View"]:
         return {path: _View(path, self, stack) for path in dict.fromkeys(band.path for band in self.bands)}
 
-    def decode(self, views: dict[str, "_View"], tile: Tile, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def decode(
+        self, views: dict[str, "_View"], tile: Tile, shape: tuple[int, int], narrow: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The values of a tile within the grid, resampled to `shape`, and where the files have data."""
-        values, valid = np.empty((len(self.chosen), *shape), np.float32), np.ones(shape, bool)
-        planes, place = iter(values), {"window": self.grid.window(tile), "out_shape": shape}
-        for (path, _), run in groupby(self.bands, lambda band: (band.path, band.dtype)):
-            bands = list(run)
-            with explained(f"read {path}, which may be damaged or truncated"):
-                raw = views[path].dataset.read([band.number for band in bands], **place)
-                valid &= views[path].valid(raw, bands, place)
-            with np.errstate(over="ignore", invalid="ignore"):
-                for band, plane in zip(bands, raw, strict=True):
-                    is_plain = self.scaled is False or (band.scale, band.offset) == (1, 0)
-                    next(planes)[:] = plane if is_plain else plane * band.scale + band.offset
+        parts, valid, place = [], np.ones(shape, bool), {"window": self.grid.window(tile), "out_shape": shape}
+        with np.errstate(over="ignore", invalid="ignore"):
+            for (path, _), run in groupby(self.bands, lambda band: (band.path, band.dtype)):
+                bands = list(run)
+                with explained(f"read {path}, which may be damaged or truncated"):
+                    raw = views[path].dataset.read([band.number for band in bands], **place)
+                    valid &= views[path].valid(raw, bands, place)
+                parts.append(self._scaled(raw, bands) if self.declares_scale and self.scaled is not False else raw)
+            dtype = np.result_type(*parts)
+            dtype = dtype if narrow and dtype.itemsize <= 2 else np.dtype(np.float32)
+            values = parts[0].astype(dtype, copy=False) if len(parts) == 1 else np.concatenate(parts, dtype=dtype)
         return values, valid
+
+    @staticmethod
+    def _scaled(raw: np.ndarray, bands: list[Band]) -> np.ndarray:
+        values = np.empty(raw.shape, np.float32)
+        for band, plane, scaled in zip(bands, raw, values, strict=True):
+            scaled[:] = plane * band.scale + band.offset
+        return values
 
 
 class _View:

@@ -61,7 +61,9 @@ def raster_writer(
     """
     check_geotiff_names(path)
     dtype, nodata = map_type(legend.codes) if legend else ("float32", np.nan)
-    profile = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "compress": "deflate", "zlevel": 1}
+    # Deflate takes several times as long as the rest of a run to shrink measured floats by a tenth.
+    compress = "deflate" if legend or cog else "none"
+    profile = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "compress": compress, "zlevel": 1}
     profile |= {"bigtiff": "if_safer", "interleave": "band"} | {key.lower(): v for key, v in (options or {}).items()}
     profile |= {"driver": "GTiff", "height": grid.rows, "width": grid.cols, "count": len(names), "dtype": dtype}
     profile |= {"transform": grid.transform, "crs": grid.crs} if grid.georeferenced else {}

@@ -10,6 +10,8 @@ from sklearn.base import clone
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.batching import Scaling
+from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Prediction
 from torchrs.core.limits import MAX_VALUE
@@ -53,13 +55,14 @@ class Learner:
         stack, estimator = clone(stack).fit_chips(chips, y if supervised else None, groups), clone(estimator)
         features = stack.at(chips)
         mean, scale = _scaling(features, estimator, stack)
-        X = _standardised(features, mean, scale)
+        X = _standardiser(mean, scale, features.device)(features)
         tuned = resolve(tuner)(estimator, X, y, groups, fixed=fixed) if tuner else {}
         return cls(stack, mean, scale, estimator.set_params(**tuned).fit(X, y), tuned)
 
     def classify(self, features: Tensor, probabilities: bool = False) -> Prediction:
         """Classify (samples, features) of the stack's output, on their device."""
-        return self.estimator.classify(_standardised(features, self.mean, self.scale), probabilities)
+        device = resolve_device(self.estimator.device, features)
+        return self.estimator.classify(features, probabilities, _standardiser(self.mean, self.scale, device))
 
 
 def _scaling(features: Tensor, estimator: Any, stack: FeatureStack) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +76,6 @@ def _scaling(features: Tensor, estimator: Any, stack: FeatureStack) -> tuple[np.
     return mean, np.where(deviation > 1e-7 * np.abs(mean), deviation, np.float32(1))
 
 
-def _standardised(features: Tensor, mean: np.ndarray, scale: np.ndarray) -> Tensor:
-    result = torch.sub(features, to_tensor(mean, features.device), out=features.new_empty(features.shape))
-    return result.div_(to_tensor(scale, features.device)).clamp_(-MAX_VALUE / 2, MAX_VALUE / 2)
+def _standardiser(mean: np.ndarray, scale: np.ndarray, device: torch.device) -> Scaling:
+    centre, spread = to_tensor(mean, device), to_tensor(scale, device)
+    return lambda features: (features - centre).div_(spread).clamp_(-MAX_VALUE / 2, MAX_VALUE / 2)

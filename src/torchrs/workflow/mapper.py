@@ -99,12 +99,14 @@ class Mapper:
         valid, learner = mask[crop], self.model.learner
         winners = routes = torch.full((), -1, device=self.device).expand(valid.shape)
         shares = image.new_zeros(()).expand(len(self.model.codes) * self._needs_probabilities, *valid.shape)
-        if not valid.any():
+        if not (count := int(valid.count_nonzero())):
             return winners, routes, shares
         features = learner.stack.apply(image, mask)[:, *crop].flatten(1)
-        where = None if valid.all() else valid.flatten().nonzero()[:, 0]
+        where = None if count == valid.numel() else valid.flatten().nonzero()[:, 0]
         learner.estimator.set_params(device=str(self.device))
-        found = learner.classify((features if where is None else features[:, where]).T, self._needs_probabilities)
+        found = learner.classify(
+            (features if where is None else features.index_select(1, where)).T, self._needs_probabilities
+        )
 
         def spread(values: Tensor, fill: int) -> Tensor:
             if where is not None:

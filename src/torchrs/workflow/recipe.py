@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import clone, is_classifier
-from sklearn.ensemble import RandomForestClassifier
 
 from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError, check_choice
@@ -42,6 +41,8 @@ class Recipe:
             if method != FOREST:
                 estimator = build(METHODS, method, owned[""], device, seed)
                 return cls(method, stack, estimator, METHODS[method].tuner, list(owned[""]))
+            from sklearn.ensemble import RandomForestClassifier
+
             name, estimator = FOREST, RandomForestClassifier(n_jobs=torch.get_num_threads(), random_state=seed)
         elif hasattr(method, "__sklearn_tags__") and not isinstance(method, type) and is_classifier(method):
             name, estimator = type(method).__name__, clone(method)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs
 from torchrs.core.transfer import download
+from torchrs.filters.base import blanked
 from torchrs.raster.grid import Tile
 from torchrs.raster.pipeline import choose_tile_size, process_tiles
 from torchrs.raster.scene import Source, open_scene
@@ -58,7 +58,7 @@ def write_features(
     def compute(tile: Tile, values: Tensor, valid: Tensor) -> list[np.ndarray]:
         crop = tile.within(tile.grown(stack.halo))
         result = stack.apply(values, valid)[:, *crop]
-        return [download([result if valid.all() else result.masked_fill(~valid[crop], torch.nan)])()[0].numpy()]
+        return [download([blanked(result, valid[crop])])()[0].numpy()]
 
     names = stack.feature_names(scene.band_names)
     with raster_writer(output, scene.grid, names, None, overwrite, creation_options, cog) as writer:
