@@ -13,7 +13,7 @@ from datasets import Missing
 
 import torchrs
 from benchmarks import scenes
-from benchmarks.harness import Case, Run, same_labels
+from benchmarks.harness import Case, Run, as_accurate, same_labels
 from benchmarks.programs import ORFEO, command, orfeo, orfeo_classifier, read_raster, scratch_file, torchrs_command
 from torchrs.workflow.registry import CLUSTERERS, FEATURES, SMOOTHERS
 
@@ -100,11 +100,19 @@ class Commands:
             "ComputeConfusionMatrix", {"in": self.map(), "ref.raster.in": self.scene.reference, "out": output}, output
         )
 
+    def as_accurate(self, *maps: Path) -> float:
+        pixels = self.samples().pixels
+        return as_accurate(pixels.codes, *(read_raster(file)[0, pixels.rows, pixels.cols] for file in maps))
+
     def cases(self) -> Iterator[Case]:
-        case = partial(Case, agreement=_same_where_mapped, least=0.95, scene=self.scene.name)
+        case = partial(Case, agreement=_same_where_mapped, least=0.98, scene=self.scene.name)
         for method in ("svm", "knn", "mlc", "nb"):
             peers = {SCRIPT: partial(self.script, method)}
-            yield case(f"`classify --method {method}`, untuned", partial(self.classify, method), peers)
+            # Each library puts the borders of its bins in its own way.
+            agreement = self.as_accurate if method == "nb" else _same_where_mapped
+            yield case(
+                f"`classify --method {method}`, untuned", partial(self.classify, method), peers, agreement=agreement
+            )
         yield case("`predict`, mlc", partial(self.predict, "mlc"), {ORFEO: self.orfeo_bayes})
         yield case("`predict`, svm", partial(self.predict, "svm"))
         yield case("`predict --proba`, svm", partial(self.predict, "svm", "--proba", scratch_file("proba.tif")))

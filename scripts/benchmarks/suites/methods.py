@@ -112,7 +112,8 @@ def _unsupervised(start: np.ndarray) -> Iterator[Method]:
     own = {"n_components": 8, "random_state": 0, "reg_covar": 1e-3}
     mixture = {SKLEARN: partial(library, SKLEARN, "mixture.GaussianMixture", **own)}
     yield Method("`GaussianMixture`", bayes.GaussianMixture(**own), mixture, _as_likely, jobs=["fit", "score_samples"])
-    search = {f"{SKLEARN}, by BIC": partial(peers.MixtureByBIC, 16)}
+    # With many bands, that search takes minutes.
+    search = {f"{SKLEARN}, by BIC": partial(peers.MixtureByBIC, 16)} if start.shape[1] <= 32 else {}
     yield Method("`GMMUC`", bayes.GMMUC(), search, _as_likely, jobs=["fit"])
     model, c_means = (
         fuzzy.FuzzyCMeans(len(start), m=2, init=start, max_iter=20, tol=0),

@@ -22,15 +22,23 @@ def to_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     return values.detach().to(device).to(dtype or values.dtype)
 
 
+def is_planar(tensor: Tensor) -> bool:
+    """Whether the columns of (samples, columns) lie one after another, as the bands of an image do."""
+    return tensor.ndim == 2 and tensor.stride(0) == 1 and min(tensor.shape) > 1
+
+
+def _interleaved(tensor: Tensor) -> Tensor:
+    """`contiguous`. For a few long columns, `stack` is several times as fast."""
+    is_slow = is_planar(tensor) and tensor.shape[1] <= 32 and len(tensor) > 4096
+    return torch.stack(tensor.unbind(1), 1) if is_slow else tensor.contiguous()
+
+
 def to_features(values: Any, device: torch.device) -> Tensor:
     """Checked, contiguous samples on a device: float32 where that holds the dtype exactly, else float64."""
     tensor = to_tensor(values, device)
     exact = tensor.itemsize <= 2 or tensor.dtype == torch.float32
     is_safe = not tensor.numel() or (tensor.itemsize <= 4 and not tensor.is_floating_point())
-    tensor = tensor.to(torch.float32 if exact else torch.float64)
-    # Bands that lie one after another are interleaved several times as fast by `stack` as by `contiguous`.
-    is_planar = tensor.ndim == 2 and tensor.stride(0) == 1 and 1 < tensor.shape[1] <= 32 and len(tensor) > 4096
-    tensor = torch.stack(tensor.unbind(1), 1) if is_planar else tensor.contiguous()
+    tensor = _interleaved(tensor.to(torch.float32 if exact else torch.float64))
     if not is_safe and not largest_magnitude(tensor) <= MAX_VALUE:
         raise TorchrsError(
             f"Input contains NaN, infinity or a value beyond {MAX_VALUE:g}. Leave out samples that are nodata."
@@ -72,6 +80,7 @@ def to_numpy(values: Any) -> Any:
 
 def like(result: Array, given: Any) -> Array:
     """A result as the kind of array that the user gave. Text stays in NumPy, as tensors cannot hold it."""
+    result = _interleaved(result) if isinstance(result, Tensor) else result
     if isinstance(given, Tensor) and (isinstance(result, Tensor) or result.dtype.kind in "biuf"):
         return to_tensor(result, given.device)
     return to_numpy(result)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import Array, to_features
+from torchrs.core.arrays import Array, is_planar, to_features
 from torchrs.core.memory import chunks, large_empty
 from torchrs.core.overlap import ahead, behind
 from torchrs.core.transfer import crosses, download, uploader
@@ -16,6 +16,13 @@ from torchrs.core.transfer import crosses, download, uploader
 RowFunction = Callable[[Tensor], tuple[Tensor | None, ...]]
 # Turns a chunk of the array, on the device, into the samples. Whole, they might not stay in the cache.
 Scaling = Callable[[Tensor], Tensor]
+
+
+def _room_for(part: Tensor, samples: int, device: torch.device | str) -> Tensor:
+    """An empty result, laid out as its parts are."""
+    if is_planar(part):
+        return large_empty((part.shape[1], samples), part.dtype, device).T
+    return large_empty((samples, *part.shape[1:]), part.dtype, device)
 
 
 def map_rows(
@@ -32,10 +39,10 @@ def map_rows(
     def store(chunk: slice, results: Callable[[], Any]) -> None:
         parts = results()
         if chunk == slice(0, len(X)) and not travels:
-            joined[:] = [p if p is None else p.to(home).contiguous() for p in parts]
+            joined[:] = [p if p is None else p.to(home) for p in parts]
             return
         if not joined:
-            joined[:] = [p if p is None else large_empty((len(X), *p.shape[1:]), p.dtype, home) for p in parts]
+            joined[:] = [p if p is None else _room_for(p, len(X), home) for p in parts]
         for whole, part in zip(joined, parts, strict=True):
             if part is not None:
                 whole[chunk] = part

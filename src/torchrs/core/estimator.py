@@ -167,10 +167,10 @@ def favour_winners(probabilities: Tensor, winners: Tensor, doubtful: Tensor | No
     """
     if doubtful is None:
         own = probabilities.gather(1, winners[:, None])
-        doubtful = probabilities.scatter(1, winners[:, None], 0).amax(1) > own[:, 0] - LEAD
+        doubtful = probabilities.clone().scatter_(1, winners[:, None], 0).amax(1) > own[:, 0] - LEAD
     if not len(rows := doubtful.nonzero()[:, 0]):
         return probabilities
-    shares, places = probabilities.index_select(0, rows), winners[rows, None]
+    shares, places = probabilities[rows], winners[rows, None]
     own, others = shares.gather(1, places), shares.scatter(1, places, 0)
     pooled = torch.arange(2, others.shape[1] + 2, device=others.device)
     level = ((own + others.sort(1, descending=True).values.cumsum(1)) / pooled).amax(1, keepdim=True)

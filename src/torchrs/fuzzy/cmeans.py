@@ -189,7 +189,7 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         winners = first_highest(-distances)
         if not probabilities:
             return Prediction(winners)
-        return Prediction(winners, favour_winners(memberships(distances, self.m_).T.contiguous(), winners))
+        return Prediction(winners, favour_winners(memberships(distances, self.m_).T, winners))
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Cluster X, and give the cluster of each sample."""

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrs.core.arrays import Array, centred, find_centre, like, to_numpy, to_tensor
-from torchrs.core.errors import check_choice, check_number, check_shape
+from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
 from torchrs.core.estimator import Classifier, Prediction
 from torchrs.core.limits import MAX_NEIGHBORS
 from torchrs.local.search import SEARCHES, make_index
@@ -53,7 +54,12 @@ class NeighbourClassifier(Classifier):
         return self._derived((device, dtype), lambda: centred(to_tensor(self.samples_, device), self.centre_, dtype))
 
     def _labels(self, device: torch.device) -> Tensor:
-        return self._derived((device, "labels"), lambda: to_tensor(self.labels_, device, torch.int32))
+        def checked() -> Tensor:
+            if not np.isin(self.labels_, range(len(self.classes_))).all():
+                raise TorchrsError("The model is damaged: labels_ names a class that it does not have.")
+            return to_tensor(self.labels_, device, torch.int32)
+
+        return self._derived((device, "labels"), checked)
 
     def _find(self, features: Tensor, k: int) -> Neighbourhoods:
         check_number("n_neighbors", k, 1, MAX_NEIGHBORS, whole=True)

@@ -75,16 +75,23 @@ class RasterLabels(Labels):
         with MapReader(path, grid) as reader:
             self.legend = reader.legend
 
-    def __iter__(self) -> Iterator[Labelled]:
+    def planes(self) -> Iterator[tuple[Tile, np.ndarray, np.ndarray]]:
+        """Each tile that has labels, with its (rows, cols) codes and where they are."""
         told: object = False
         with MapReader(self._path, self._grid) as reader:
             for tile in self._grid.tiles(TILE_SIZE):
                 codes, has_code = reader.read(tile)
-                rows, cols = np.nonzero(has_code)
-                if not told and (told := (codes[rows, cols] == 0).any()):
+                if not told and (told := ((codes == 0) & has_code).any()):
                     log.warning(f"0 counts as a class in {self._path}, because its nodata is another value.")
-                if len(rows):
-                    yield Labelled(rows + tile.row, cols + tile.col, codes[rows, cols], np.full(len(rows), -1))
+                if has_code.any():
+                    yield tile, codes, has_code
+
+    def __iter__(self) -> Iterator[Labelled]:
+        for tile, codes, has_code in self.planes():
+            rows, cols = np.divmod(places := np.flatnonzero(has_code), tile.cols)
+            yield Labelled(
+                rows + tile.row, cols + tile.col, codes.take(places).astype(np.int64), np.full(len(rows), -1)
+            )
 
 
 def open_labels(

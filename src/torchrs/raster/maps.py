@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Self
 
 import numpy as np
+from rasterio.enums import MaskFlags
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
@@ -38,13 +39,19 @@ class MapReader(ExitStack):
         return self
 
     def read(self, tile: Tile, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, cols) codes, and whether each pixel has one; with `shape`, reduced to that size."""
+        """(rows, cols) integer codes, and whether each pixel has one; with `shape`, reduced to that size."""
+        place = {"window": self.grid.window(tile), "out_shape": shape}
         with explained(f"read {self._path}"):
-            values = self._view.read(1, window=self.grid.window(tile), out_shape=shape, masked=True)
-        has_code = (values.data != self._nodata) & np.isfinite(values.data) & ~np.ma.getmaskarray(values)
-        if values.dtype.itemsize <= 2:
-            return values.data.astype(np.int64), has_code
-        numbers = np.where(has_code, values.data, 0).astype(np.float64)
+            values = self._view.read(1, **place)
+            # Against a float, every integer would be converted first.
+            is_whole = values.dtype.kind != "f" and float(self._nodata).is_integer()
+            has_code = values != (int(self._nodata) if is_whole else self._nodata)
+            if not is_whole or MaskFlags.per_dataset in self._view.mask_flag_enums[0]:
+                has_code &= self._view.read_masks(1, **place) > 0
+        if values.dtype.itemsize <= 2 and values.dtype.kind != "f":
+            return values, has_code
+        has_code &= np.isfinite(values)
+        numbers = np.where(has_code, values, 0).astype(np.float64)
         if (wrong := (numbers != numbers.round()) | (np.abs(numbers) > MAX_CODE)).any():
             raise TorchrsError(
                 f"{self._path} holds {numbers[wrong][0]:g}, which is not a class code. Codes are whole numbers:"

@@ -68,4 +68,4 @@ def couple(pairwise: Tensor, classes: int) -> Tensor:
 def normalise(scores: Tensor) -> Tensor:
     """(samples, classes) probabilities, none of them 0, from (classes, samples) scores between 0 and 1."""
     scores = scores.clamp(min=_FLOOR)
-    return (scores / scores.sum(0)).T.contiguous()
+    return (scores / scores.sum(0)).T

@@ -159,13 +159,13 @@ class SupportVectorClassifier(Classifier):
         """`kernel_sum`'s table, centres, weights and `expanded`, with a batch member a class."""
         dtype = torch.float64 if self.double_precision_ else torch.float32
         counts = to_tensor(self.n_support_, device)[:, None]
+        check_shape("support_vectors_", self.support_vectors_, (int(counts.abs().sum()), self.n_features_in_))
         position = torch.arange(int(counts.max()), device=device)
         real = position < counts
         rows = (counts.cumsum(0) - counts + position) * real
         weights = to_tensor(self.dual_coef_, device)[:, rows] * real * self._orientation
         table = to_tensor(self.support_vectors_, device)
         outputs = len(counts) - (not multiclass.one_vs_rest(self.multiclass, len(counts)))
-        check_shape("support_vectors_", table, (int(counts.clamp(min=0).sum()), self.n_features_in_))
         check_shape("dual_coef_", self.dual_coef_, (outputs, len(table)))
         table = centred(table, self.centre_, dtype)
         expand = may_expand(table, self._kernel, self.gamma_, float(weights.square().sum(2).max().sqrt()))

@@ -11,9 +11,19 @@ from torchrs.raster.legend import Legend
 
 def count_pairs(reference: np.ndarray, mapped: np.ndarray) -> Counter[tuple[int, int]]:
     """How often each (reference, mapped) pair of 32-bit codes occurs."""
-    keys, counts = np.unique((reference.astype(np.int64) << 32) + (mapped.astype(np.int64) + 2**31), return_counts=True)
-    pairs = zip((keys >> 32).tolist(), ((keys & 0xFFFFFFFF) - 2**31).tolist(), strict=True)
-    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+    if not len(reference):
+        return Counter()
+    (rows, tall), (cols, wide) = (
+        (int(codes.min()), int(codes.max()) - int(codes.min()) + 1) for codes in (reference, mapped)
+    )
+    # Narrow keys sort several times as fast. A cast may wrap a code around, but not a difference.
+    dtype = np.uint16 if tall * wide < 1 << 16 else np.uint64
+    down, across = (codes.astype(dtype) - codes.min().astype(dtype) for codes in (reference, mapped))
+    keys = down * dtype(wide) + across
+    keys, counts = np.unique(keys, return_counts=True)
+    return Counter(
+        {(rows + key // wide, cols + key % wide): n for key, n in zip(keys.tolist(), counts.tolist(), strict=True)}
+    )
 
 
 @dataclass(frozen=True)

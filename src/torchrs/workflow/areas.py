@@ -23,6 +23,7 @@ def tile_areas(
     if alpha is not None:
         from torchrs.fuzzy import alpha_cuts
 
-        for bound, cut in enumerate(alpha_cuts(memberships.flatten(1).T, alpha), 2):
-            totals[bound] = weights @ to_numpy((cut.unflatten(0, winners.shape) & (winners >= 0)[..., None]).sum(1))
+        for bound, cut in enumerate(alpha_cuts(memberships.contiguous().flatten(1).T, alpha), 2):
+            inside = cut.T.unflatten(1, winners.shape) & (winners >= 0)
+            totals[bound] = to_numpy(inside.sum(2, dtype=torch.int16)) @ weights
     return totals

@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.raster.labels import open_labels
+from torchrs.raster.labels import Labels, RasterLabels, open_labels
 from torchrs.raster.legend import Legend, LegendSource, read_legend
 from torchrs.raster.maps import MapReader
 from torchrs.workflow.accuracy import Accuracy, count_pairs
@@ -40,12 +41,11 @@ def assess(
         # A vector file's legend lists its classes, and a raster's are not known in advance.
         titles = labels.legend.updated(given.only(labels.legend.codes) if labels.legend.codes else given)
         recoding = _join_by_name(known, titles)
-        for part in labels:
-            if stratified and (part.polygons >= 0).any():
-                raise TorchrsError("A stratified estimate needs random points, but the reference holds polygons.")
-            codes, is_mapped = part.pick(*mapped.read(part.extent))
-            labels.dropped["reference samples that are nodata in the map"] += int((~is_mapped).sum())
-            counted = count_pairs(part.codes[is_mapped], codes[is_mapped])
+        for true_codes, codes, is_mapped in _beside(labels, mapped, stratified):
+            labels.dropped["reference samples that are nodata in the map"] += len(codes) - int(
+                np.count_nonzero(is_mapped)
+            )
+            counted = count_pairs(true_codes[is_mapped], codes[is_mapped])
             for (truth, code), count in counted.items():
                 pairs[recoding.get(truth, truth), code] += count
             if len(np.unique(list(pairs))) > MAX_CLASSES:
@@ -56,6 +56,18 @@ def assess(
     names = {recoding.get(code, code): name for code, name in titles.names_by_code.items()}
     accuracy = Accuracy.of(pairs, Legend.of(names).updated(known))
     return adjust(pairs, accuracy, map) if stratified else accuracy
+
+
+def _beside(labels: Labels, mapped: MapReader, stratified: bool) -> Iterator[list[np.ndarray]]:
+    """For some of the reference's pixels at a time: their codes, the map's, and whether it has one."""
+    if isinstance(labels, RasterLabels):
+        for tile, codes, has_code in labels.planes():
+            yield [plane[has_code] for plane in (codes, *mapped.read(tile))]
+        return
+    for part in labels:
+        if stratified and (part.polygons >= 0).any():
+            raise TorchrsError("A stratified estimate needs random points, but the reference holds polygons.")
+        yield [part.codes, *part.pick(*mapped.read(part.extent))]
 
 
 def _join_by_name(mapped: Legend, reference: Legend) -> dict[int, int]:

@@ -147,7 +147,7 @@ def _draw(scene: Scene, stream: Iterable[Labelled], cap: int, seed: int) -> tupl
     check_number("seed", seed, 0, 2**32 - 1, whole=True)
     random, census = np.random.default_rng(seed), Census()
     kept, X, keys = Labelled.none(), np.empty((0, len(scene.bands)), np.float32), np.empty(0)
-    with scene.reader() as read:
+    with scene.reader(narrow=True) as read:
         for part in stream:
             tile = part.extent
             values, valid = read(tile)

@@ -22,7 +22,6 @@ def check_sound(model: "Model", path: PathLike) -> None:
     """Refuse a model whose parts contradict each other, or that cannot describe itself and classify a few pixels."""
     try:
         _check_parts(model)
-        _check_indices(model.estimator)
         model.summary()
         _rehearse(model)
     except TorchrsError as error:
@@ -59,23 +58,6 @@ def _check_parts(model: "Model") -> None:
         matrix = model.validation.matrix
         is_counts = matrix.dtype.kind == "i" and matrix.min() >= 0 and matrix.any()
         _require(matrix.shape == (len(legend.codes),) * 2 and is_counts, "The validation's counts")
-
-
-def _check_indices(value: Any) -> None:
-    """What a rehearsal cannot show, in an estimator and in those that it holds."""
-    if isinstance(value, list):
-        for item in value:
-            _check_indices(item)
-    elif isinstance(value, Estimator):
-        state = vars(value)
-        if "samples_" in state and "labels_" in state:
-            # Only a few of the samples will be neighbours of the rehearsal's pixels.
-            _require(np.isin(state["labels_"], range(len(state["classes_"]))).all(), "The samples' classes")
-        if "n_support_" in state:
-            # Tables are sized by these counts, so a wrong one could use up the memory.
-            counts = state["n_support_"]
-            _require(counts.min() >= 0 and counts.max() <= len(state["support_vectors_"]), "The support counts")
-        _check_indices(list(state.values()))
 
 
 def _rehearse(model: "Model") -> None:

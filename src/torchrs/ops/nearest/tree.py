@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 FAN = 16
-_AXES = 8
+# One vector of float64.
+AXES = 8
 _AXIS_SAMPLES = 4096
 # With this many features and less than this share of the variance on the axes, a plain scan is faster.
 _SCAN_FEATURES = 32
@@ -18,21 +19,21 @@ _SCAN_SHARE = 0.7
 
 
 class Tree(NamedTuple):
-    axes: np.ndarray  # (axes, features), orthonormal
+    axes: np.ndarray  # (features, AXES) float64: orthonormal columns, and then zeros
     boxes: np.ndarray  # (nodes, axes, 2, FAN) lowest and highest coordinates of each child, root level first
     levels: np.ndarray  # (levels,) the first node of each level
     leaves: np.ndarray  # (leaves, features, FAN) samples, padded with NaN
     rows: np.ndarray  # (leaves, FAN) their rows in the table
 
 
-def build(samples: torch.Tensor) -> Tree | torch.Tensor:
-    """Index (samples, features) float32, or if boxes would rule out too few, only pad them to whole vectors."""
+def grow(samples: torch.Tensor) -> Tree | None:
+    """Index (samples, features) float32, unless boxes would rule out too few."""
     some = samples[:: -(-len(samples) // _AXIS_SAMPLES)].double()
     some = some - some.mean(0)
     variances, directions = torch.linalg.eigh(some.T @ some)
-    if len(variances) >= _SCAN_FEATURES and variances[-_AXES:].sum() < _SCAN_SHARE * variances.sum():
-        return torch.from_numpy(_grouped(samples.numpy().T).reshape(len(variances), -1).T.copy())
-    axes = directions.T.flip(0)[:_AXES].float().contiguous()
+    if len(variances) >= _SCAN_FEATURES and variances[-AXES:].sum() < _SCAN_SHARE * variances.sum():
+        return None
+    axes = directions.T.flip(0)[:AXES].float().contiguous()
     coordinates, order = _sort_into_cells((axes.double() @ samples.double().T).float().numpy())
 
     levels: list[np.ndarray] = []
@@ -46,7 +47,8 @@ def build(samples: torch.Tensor) -> Tree | torch.Tensor:
     starts = np.cumsum([0] + [len(level) for level in levels[:-1]])
     leaves = _grouped(samples.numpy()[order].T).transpose(1, 0, 2)
     rows = np.resize(order.astype(np.int32), (len(leaves), FAN))
-    return Tree(axes.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), rows)
+    columns = torch.nn.functional.pad(axes.T.double(), (0, AXES - len(axes))).contiguous()
+    return Tree(columns.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), rows)
 
 
 def _grouped(values: np.ndarray, size: int = FAN) -> np.ndarray:
