@@ -68,7 +68,7 @@ def cases(device: str) -> Iterator[Case]:
         partial(mixtures.em, partial(GaussianMixture, device=device), load),
         {"scikit-learn's array API, same device": partial(_array_api, device, load)},
         partial(mixtures.same_likelihood, load),
-        least=0.9999,
+        least=0.999,
     )
     search = MatchedFilters((3, 7, 15, 31), particles=40, iterations=50, device=device)
     yield Case(

@@ -24,38 +24,36 @@ def select_features(counter: Counter, log_priors: Tensor) -> np.ndarray:
     most = min(_MOST_SAMPLES, table_budget(device) // (4 * features * counter.classes))
     rows = to_tensor(thin(to_numpy(counter.labels), most), device)
     labels = counter.labels[rows]
-    terms = _left_out_terms(counter, rows)
+    odds = _left_out_likelihoods(counter, rows).square_()
+    true_odds = odds.gather(1, labels.expand(features, 1, -1))[:, 0]
     # Each class weighs as much as its prior.
     weights = (log_priors.exp() / labels.bincount())[labels].float()
-    totals = log_priors.float()[:, None].repeat(1, len(rows))
+    totals = 2 * log_priors.float()[:, None].repeat(1, len(rows))
     chosen: list[int] = []
     remaining, best, size = np.arange(features), -math.inf, 1
     while len(remaining) and len(chosen) < size + _PATIENCE:
-        parts = chunks(len(remaining), 16 * totals.numel(), device)
-        gains = torch.cat([_hits(terms[to_tensor(remaining[p], device)] + totals, labels) @ weights for p in parts])
+        # A sample counts by the true class's share of the squared posteriors: an accuracy that small gains still move.
+        shares = totals.softmax(0)
+        sums = torch.cat([(odds[part] * shares).sum(1) for part in chunks(features, 16 * totals.numel(), device)])
+        gains = (true_odds / sums @ (weights * shares.gather(0, labels[None])[0]))[to_tensor(remaining, device)]
         chosen.append(remaining[int(gains.argmax())])
-        totals += terms[chosen[-1]]
+        totals += odds[chosen[-1]].log()
         if gains.max() > best + 1e-6:
             best, size = float(gains.max()), len(chosen)
         remaining = remaining[~_copies(counter, chosen[-1], remaining)]
     return np.array(chosen[:size])
 
 
-def _left_out_terms(counter: Counter, rows: Tensor) -> Tensor:
-    """(features, classes, rows) log P(state | class), with each sample taken out of the counts."""
-    counts = counter.marginal_counts
-    own = torch.arange(counter.classes, device=rows.device)[:, None] == counter.labels[rows]
-    terms = counts.new_empty(len(counts), *own.shape, dtype=torch.float32)
-    for feature, table in enumerate(counts):
-        above = table[counter.states[feature, rows]].T + counter.alpha - own.double()
-        below = table.sum(0)[:, None] + counter.alpha * counter.seen[feature] - own.double()
-        terms[feature] = (above / below).log()
-    return terms
-
-
-def _hits(scores: Tensor, labels: Tensor) -> Tensor:
-    """(subsets, samples) the true class's share of the squared posteriors: an accuracy that small gains still move."""
-    return scores.mul_(2).softmax(1).gather(1, labels.expand(len(scores), 1, -1))[:, 0]
+def _left_out_likelihoods(counter: Counter, rows: Tensor) -> Tensor:
+    """(features, classes, rows) P(state | class), with each sample taken out of the counts."""
+    counts, device = counter.marginal_counts.mT, rows.device
+    own = (torch.arange(counter.classes, device=device)[:, None] == counter.labels[rows]).double()
+    totals = counts.sum(2, keepdim=True) + to_tensor(counter.alpha * counter.seen, device)[:, None, None]
+    likelihoods = counts.new_empty(len(counts), *own.shape, dtype=torch.float32)
+    for part in chunks(len(counts), 32 * own.numel(), device):
+        states = counter.states[part, rows].long()[:, None].expand(-1, len(own), -1)
+        likelihoods[part] = counts[part].gather(2, states).sub_(own).add_(counter.alpha).div_(totals[part] - own)
+    return likelihoods
 
 
 def _copies(counter: Counter, feature: int, others: np.ndarray) -> np.ndarray:

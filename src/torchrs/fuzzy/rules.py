@@ -168,7 +168,7 @@ class FuzzyRules(GenerativeClassifier):
     def _log_likelihoods(self, features: Tensor) -> Tensor:
         device = features.device
         ratios = self._derived((device, "ratios"), lambda: to_tensor(self._likelihood_ratios(), device, torch.float32))
-        return matmul(self._fire(features).T, ratios).log_()
+        return matmul(ratios.T, self._fire(features)).log_().T
 
     def describe(self, feature_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None) -> str:
         """The rules, one a line, class by class and the most used first."""
