@@ -195,3 +195,11 @@ def test_satimage(data, estimator, least):
 def test_indian_pines(data, estimator, least):
     splits = [datasets.indian_pines(split) for split in range(3)]
     assert np.mean([estimator.fit(X, y).score(*test) for X, y, *test in splits]) >= least
+
+
+def test_priors_and_classes_can_be_replaced_after_predicting():
+    X, y, queries = blobs()
+    model = MaximumLikelihood().fit(X, y)
+    assert len(set(model.predict(queries))) == 3
+    model.class_log_prior_, model.classes_ = np.array([-1e4, 0, -1e4]), np.array([7, 8, 9], np.longdouble)
+    assert set(model.predict(queries)) == {8}

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 from torchrs.bayes import PNN
 from torchrs.core.arrays import first_highest
@@ -73,9 +74,9 @@ def test_the_last_store_can_fail_the_block():
 def test_repeats_are_exact_and_few_are_missed(device, dtype, monkeypatch):
     monkeypatch.setattr("torchrs.core.repeats._BLOCK", 30_000)
     X = np.random.default_rng(0).integers(0, 12, (50_000, 3)).astype(dtype)
-    rows, positions = (part.cpu() for part in find_repeats(torch.as_tensor(X, device=device)))
-    np.testing.assert_array_equal(X[rows][positions], X)
-    assert len(rows) < 2 * len(np.unique(X, axis=0)) + 0.05 * len(X)
+    fewer, positions = (part.cpu() for part in find_repeats(torch.as_tensor(X, device=device)))
+    np.testing.assert_array_equal(fewer[positions], X)
+    assert len(fewer) < 2 * len(np.unique(X, axis=0)) + 0.05 * len(X)
 
 
 def test_samples_that_do_not_repeat_are_left_alone():
@@ -84,14 +85,14 @@ def test_samples_that_do_not_repeat_are_left_alone():
 
 @pytest.mark.parametrize("estimator", [SVC(), KNN(), KNNSVM(8), PNN(3.0)], ids=repr)
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_repeated_pixels_are_classified_once_with_the_same_result(estimator, dtype, monkeypatch):
+def test_repeated_pixels_are_classified_once_with_the_same_result(estimator, device, dtype, monkeypatch):
     random, seen = np.random.default_rng(0), []
     colours = random.integers(0, 30, (600, 3)).astype(dtype)
-    model = estimator.set_params(device="cpu").fit(colours, random.integers(0, 3, 600))
+    model = clone(estimator).set_params(device=device).fit(colours, random.integers(0, 3, 600))
     labels, shares, picks = model.predict(colours), model.predict_proba(colours), random.integers(0, 600, 40_000)
     classify = type(model)._classify
     monkeypatch.setattr(type(model), "_classify", lambda s, x, p: seen.append(len(x)) or classify(s, x, p))
-    np.testing.assert_array_equal(model.predict(colours[picks]), labels[picks])
+    np.testing.assert_array_equal(model.predict(torch.as_tensor(colours[picks], device=device)).cpu(), labels[picks])
     assert sum(seen) < 2000
     np.testing.assert_allclose(model.predict_proba(colours[picks]), shares[picks], atol=1e-6)
 

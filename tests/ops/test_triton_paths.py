@@ -92,3 +92,15 @@ def test_moments_add_up_over_runs(body, monkeypatch, full):
     whole = moments(samples, spans, gaussians, full)
     monkeypatch.setattr("torchrs.ops.gaussian.cuda._RUN", 64)
     torch.testing.assert_close(moments(samples, spans, gaussians, full), whole)
+
+
+@pytest.mark.parametrize(("features", "outputs"), [(6, 1), (36, 5)])
+def test_a_kernel_sum_does_not_depend_on_how_many_rows_go_with_it(body, monkeypatch, features, outputs):
+    random = np.random.default_rng(0)
+    table, weights = (
+        torch.tensor(random.normal(size=s), device=body).float() for s in ((40, features), (1, outputs, 40))
+    )
+    arguments = table, table, torch.arange(40, device=body)[None], 100 * weights, table.new_full((1,), 0.02), Kernel()
+    alone = kernel_sum(*arguments)
+    monkeypatch.setattr("torchrs.ops.kernel_sum.cuda._MANY_ROWS", 1)
+    assert torch.equal(kernel_sum(*arguments), alone)

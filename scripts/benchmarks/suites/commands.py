@@ -20,15 +20,6 @@ from torchrs.workflow.registry import CLUSTERERS, FEATURES, SMOOTHERS
 SCRIPT = "rasterio and scikit-learn script"
 
 
-def _same_where_mapped(ours: Path, theirs: Path) -> float:
-    """The peers also classify nodata."""
-    import rasterio
-
-    with rasterio.open(ours) as source:
-        mapped = source.read_masks() > 0
-    return same_labels(read_raster(ours)[mapped], read_raster(theirs)[mapped])
-
-
 def _same_accuracy(summary: str, table: Path) -> float:
     matrix = np.loadtxt(table, delimiter=",")
     return 1 - abs(json.loads(summary)["overall_accuracy"] - matrix.trace() / matrix.sum())
@@ -100,16 +91,27 @@ class Commands:
             "ComputeConfusionMatrix", {"in": self.map(), "ref.raster.in": self.scene.reference, "out": output}, output
         )
 
+    def same_maps(self, ours: Path, theirs: Path) -> float:
+        """Wherever the scene has data. The peers classify its nodata too."""
+        import rasterio
+
+        valid = np.True_
+        for image in self.scene.images:
+            with rasterio.open(image) as source:
+                for band in source.indexes:
+                    valid = valid & (source.read_masks(band) > 0)
+        return same_labels(read_raster(ours)[0, valid], read_raster(theirs)[0, valid])
+
     def as_accurate(self, *maps: Path) -> float:
         pixels = self.samples().pixels
         return as_accurate(pixels.codes, *(read_raster(file)[0, pixels.rows, pixels.cols] for file in maps))
 
     def cases(self) -> Iterator[Case]:
-        case = partial(Case, agreement=_same_where_mapped, least=0.98, scene=self.scene.name)
+        case = partial(Case, agreement=self.same_maps, least=0.98, scene=self.scene.name)
         for method in ("svm", "knn", "mlc", "nb"):
             peers = {SCRIPT: partial(self.script, method)}
             # Each library puts the borders of its bins in its own way.
-            agreement = self.as_accurate if method == "nb" else _same_where_mapped
+            agreement = self.as_accurate if method == "nb" else self.same_maps
             yield case(
                 f"`classify --method {method}`, untuned", partial(self.classify, method), peers, agreement=agreement
             )

@@ -19,7 +19,7 @@ Agreement = Callable[[Data, Any, Any], float]
 
 
 def _same(_: Data, ours: np.ndarray, theirs: np.ndarray) -> float:
-    return same_labels(ours, theirs)
+    return same_labels(*(result if result.ndim == 1 else result.argmax(1) for result in (ours, theirs)))
 
 
 def _accurate(data: Data, ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -56,14 +56,12 @@ def _both(path: str, **parameters: Any) -> dict[str, Callable[[], Any]]:
 
 
 def _svms(gamma: float) -> Iterator[Method]:
-    for name, own, share in (
-        ("`SVC`", {"C": 10, "gamma": gamma}, 1.0),
-        ("Linear `SVC`", {"kernel": "linear"}, 1.0),
-        ("Cubic `SVC`", {"kernel": "poly", "gamma": gamma, "coef0": 1}, 1.0),
+    for name, own in (
+        ("`SVC`", {"C": 10, "gamma": gamma}),
+        ("Linear `SVC`", {"kernel": "linear"}),
+        ("Cubic `SVC`", {"kernel": "poly", "gamma": gamma, "coef0": 1}),
     ):
-        yield Method(
-            name, svm.SVC(**own), {INTELEX: partial(library, INTELEX, "svm.SVC", **own)}, _same, 0.995, share=share
-        )
+        yield Method(name, svm.SVC(**own), {INTELEX: partial(library, INTELEX, "svm.SVC", **own)}, _same, 0.995)
     own = {"C": 10, "gamma": gamma}
     intelex = {INTELEX: partial(library, INTELEX, "svm.SVC", **own)}
     yield Method("DAG `SVC`", svm.SVC(**own, multiclass="dag"), intelex, jobs=["predict"])
@@ -81,7 +79,9 @@ def _svms(gamma: float) -> Iterator[Method]:
 def _neighbours(gamma: float) -> Iterator[Method]:
     voters = _both("neighbors.KNeighborsClassifier", n_jobs=-1) | {"FAISS": partial(peers.FaissVote, 5)}
     # Whole numbers tie in distance, and each library breaks ties in its own way.
-    yield Method("`KNN`", local.KNN(), voters, _same, 0.99)
+    yield Method("`KNN`", local.KNN(), voters, _same, 0.99, ["predict"])
+    # The first search builds the index, so a fit alone would show nothing.
+    yield Method("`KNN`, 3,000 pixels,", local.KNN(), voters, _same, 0.99, ["fit and predict"], share=0)
     loop = {"FAISS, `SVC` loop": partial(peers.SVCLoop, True, 32, 10, gamma)}
     for kind in (local.KNNSVM, local.BKNNSVM, local.DLSVM, local.DAGLSVM):
         yield Method(f"`{kind.__name__}`, 3,000 pixels,", kind(32, 10, gamma), loop, jobs=["predict"], share=0)
@@ -89,7 +89,14 @@ def _neighbours(gamma: float) -> Iterator[Method]:
 
 def _bayesian(features: int) -> Iterator[Method]:
     quadratic = {SKLEARN: partial(library, SKLEARN, "discriminant_analysis.QuadraticDiscriminantAnalysis", tol=0)}
-    yield Method("`MaximumLikelihood`", bayes.MaximumLikelihood(0), quadratic, jobs=["fit", "predict_proba", "predict"])
+    yield Method(
+        "`MaximumLikelihood`",
+        bayes.MaximumLikelihood(0),
+        quadratic,
+        _same,
+        0.995,
+        jobs=["fit", "predict_proba", "predict"],
+    )
     yield Method("`FuzzyMaximumLikelihood`", fuzzy.FuzzyMaximumLikelihood(), jobs=["fit", "predict_proba"])
     mixtures = partial(peers.Densities, "mixture.GaussianMixture", n_components=2, reg_covar=1e-3, random_state=0)
     yield Method("`GMMNBC`, 2 components,", bayes.GMMNBC(2, ridge=0), {SKLEARN: mixtures})
@@ -165,6 +172,9 @@ def _one_class(data: Data) -> Data:
 
 
 def _set_up(job: str, make: Callable[[], Any], load: Callable[[], Data]) -> Run:
+    if job == "fit and predict":
+        model, data = make(), load()
+        return lambda: model.fit(data.X, data.y).predict(data.X_test)
     return fitting(make(), load) if job == "fit" else predicting(make(), load, job)
 
 

@@ -75,9 +75,7 @@ class GenerativeClassifier(Classifier):
     def _posterior(self, log_likelihoods: Tensor, probabilities: bool) -> Prediction:
         """Weigh (samples, classes) log densities by the priors."""
         check_shape("class_log_prior_", self.class_log_prior_, self.classes_.shape)
-        device = log_likelihoods.device
-        log_priors = self._derived((device, "priors"), lambda: to_tensor(self.class_log_prior_, device))
-        return posterior(log_likelihoods, log_priors, probabilities)
+        return posterior(log_likelihoods, to_tensor(self.class_log_prior_, log_likelihoods.device), probabilities)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         return self._posterior(self._log_likelihoods(features), probabilities)

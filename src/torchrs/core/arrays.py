@@ -33,12 +33,16 @@ def _interleaved(tensor: Tensor) -> Tensor:
     return torch.stack(tensor.unbind(1), 1) if is_slow else tensor.contiguous()
 
 
+def feature_dtype(tensor: Tensor) -> torch.dtype:
+    """float32 where that holds the tensor's dtype exactly, else float64."""
+    return torch.float32 if tensor.itemsize <= 2 or tensor.dtype == torch.float32 else torch.float64
+
+
 def to_features(values: Any, device: torch.device) -> Tensor:
-    """Checked, contiguous samples on a device: float32 where that holds the dtype exactly, else float64."""
+    """Checked, contiguous samples on a device, in their `feature_dtype`."""
     tensor = to_tensor(values, device)
-    exact = tensor.itemsize <= 2 or tensor.dtype == torch.float32
     is_safe = not tensor.numel() or (tensor.itemsize <= 4 and not tensor.is_floating_point())
-    tensor = _interleaved(tensor.to(torch.float32 if exact else torch.float64))
+    tensor = _interleaved(tensor.to(feature_dtype(tensor)))
     if not is_safe and not largest_magnitude(tensor) <= MAX_VALUE:
         raise TorchrsError(
             f"Input contains NaN, infinity or a value beyond {MAX_VALUE:g}. Leave out samples that are nodata."
@@ -53,7 +57,7 @@ def largest_magnitude(tensor: Tensor) -> float:
 
 
 def first_highest(scores: Tensor) -> Tensor:
-    """The arg-max over the first axis of (classes, ...). On a CPU, PyTorch's own takes one sample at a time."""
+    """The arg-max over the first axis of float32 or float64. On a CPU, PyTorch's own takes one sample at a time."""
     ranks = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device).view(
         -1, *[1] * (scores.ndim - 1)
     )

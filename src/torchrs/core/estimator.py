@@ -75,7 +75,7 @@ class Estimator(BaseEstimator):
         if self._is_costly() and not crosses(X, device):
             samples = to_tensor(X, X.device if isinstance(X, Tensor) else device)
             if found := find_repeats(samples):
-                results = map_rows(samples[found[0]], function, row_bytes, device, scaling)
+                results = map_rows(found[0], function, row_bytes, device, scaling)
                 return [result if result is None else result.index_select(0, found[1]) for result in results]
         return map_rows(X, function, row_bytes, device, scaling)
 
@@ -103,7 +103,10 @@ class Labeller(Estimator):
         raise NotImplementedError
 
     def classify(self, X: Any, probabilities: bool = False, scaling: Scaling = torch.detach) -> Prediction:
-        """Winners, routes and optionally probabilities in one pass, as tensors. `scaling` is applied to X first."""
+        """Winners, routes and optionally probabilities in one pass, as tensors of any strides.
+
+        `scaling` is applied to X first.
+        """
         return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities), scaling))
 
     def predict(self, X: Any) -> Array:
@@ -149,11 +152,12 @@ class Classifier(ClassifierMixin, Labeller):
     def predict(self, X: Any) -> Array:
         """The class of each sample."""
         check_is_fitted(self)
-        if self.classes_.dtype.kind not in "bif" and self.classes_.dtype != np.uint8:
+        # Labels of the types that PyTorch can index are looked up on the device.
+        if self.classes_.dtype.char not in "?Bbhilqefd":
             return like(self.classes_[to_numpy(super().predict(X))], X)
 
         def label(chunk: Tensor) -> tuple[Tensor]:
-            classes = self._derived((chunk.device, "classes"), lambda: to_tensor(self.classes_, chunk.device))
+            classes = to_tensor(self.classes_, chunk.device)
             return (classes.index_select(0, self._classify(chunk, False).winners),)
 
         return like(self._map(X, label)[0], X)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from torchrs.core.arrays import feature_dtype
+
 # With more features, pixels hardly ever repeat.
 _MOST_FEATURES = 8
 _BLOCK = 1 << 20
@@ -34,20 +36,20 @@ def _stands(twins: Tensor) -> Tensor:
 
 
 def find_repeats(samples: Tensor) -> tuple[Tensor, Tensor] | None:
-    """Rows, and for each sample the position of its equal among them; or None if too few samples repeat."""
+    """Fewer samples, and for each sample the position of its equal among them; or None if too few repeat."""
     if samples.shape[1] > _MOST_FEATURES or len(samples) < 4 * _PROBE:
         return None
     # PyTorch can do little with its wider unsigned types.
-    dtype = samples.dtype if samples.dtype.is_signed or samples.itemsize == 1 else torch.float64
+    dtype = samples.dtype if samples.dtype.is_signed or samples.itemsize == 1 else feature_dtype(samples)
     probe = samples[:: len(samples) // _PROBE].to(dtype)
     if _stands(_twins(probe)).float().mean() > 1 - _LEAST_SHARE:
         return None
-    rows, positions, found = [], samples.new_empty(len(samples), dtype=torch.int64), 0
+    kept, positions, found = [], samples.new_empty(len(samples), dtype=torch.int64), 0
     for start in range(0, len(samples), _BLOCK):
-        twins = _twins(samples[start : start + _BLOCK].to(dtype))
-        rows.append(_stands(twins).nonzero()[:, 0])
-        numbers = torch.arange(found, found := found + len(rows[-1]), device=twins.device)
-        places = numbers.new_empty(len(twins)).scatter_(0, rows[-1], numbers)
+        twins = _twins(block := samples[start : start + _BLOCK].to(dtype))
+        rows = _stands(twins).nonzero()[:, 0]
+        numbers = torch.arange(found, found := found + len(rows), device=twins.device)
+        places = numbers.new_empty(len(twins)).scatter_(0, rows, numbers)
         torch.index_select(places, 0, twins, out=positions[start : start + _BLOCK])
-        rows[-1] += start
-    return torch.cat(rows), positions
+        kept.append(block[rows])
+    return torch.cat(kept), positions

@@ -29,7 +29,8 @@ def uploader(device: torch.device, prepare: Callable[[Tensor], Tensor] = torch.d
         if working is None or not crosses(values, device):
             return prepare(to_tensor(values, device))
         host, copying = to_tensor(values, torch.device("cpu")), _copy_stream(device)
-        with torch.cuda.stream(copying):
+        # A new thread starts on the first GPU, and going back to its stream would claim memory there.
+        with torch.cuda.device(device), torch.cuda.stream(copying):
             pinned = torch.empty_like(host, pin_memory=True).copy_(host)
             tensor = prepare(pinned.to(device, non_blocking=True))
         copying.synchronize()

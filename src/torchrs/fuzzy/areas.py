@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import first_highest
+from torchrs.core.arrays import feature_dtype, first_highest
 from torchrs.core.errors import TorchrsError, check_number
 
 
@@ -25,6 +25,6 @@ def alpha_cuts(memberships: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     memberships = torch.as_tensor(memberships, device=getattr(memberships, "device", "cpu"))
     if memberships.ndim != 2 or not memberships.shape[1]:
         raise TorchrsError(f"memberships must be (samples, classes); its shape is {tuple(memberships.shape)}.")
-    shares, level = memberships.T, max(alpha, 1 - alpha)
+    shares, level = memberships.T.to(feature_dtype(memberships)), max(alpha, 1 - alpha)
     crisp = first_highest(shares) == torch.arange(len(shares), device=shares.device)[:, None]
     return (crisp & (shares >= level)).T, (crisp | (shares > 1 - level)).T

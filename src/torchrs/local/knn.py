@@ -32,8 +32,10 @@ class KNN(NeighbourClassifier):
         if self.weights == "distance":
             exact = near.distances == 0
             weights = exact.float().where(exact.any(1, keepdim=True), near.distances.rsqrt())
+            # A GPU adds them up in any order, which only whole numbers survive unchanged.
+            weights = (weights / weights.amax(1, keepdim=True)).double().mul_(2**40).round_()
         votes = self._count(near, weights)
         winners = votes.argmax(1)
         return Prediction(
-            winners, favour_winners(votes / votes.sum(1, keepdim=True), winners) if probabilities else None
+            winners, favour_winners((votes / votes.sum(1, keepdim=True)).float(), winners) if probabilities else None
         )

@@ -99,5 +99,4 @@ def own_files(path: PathLike, depth: int = 8) -> list[str]:
 
 def gdal_resources(cache_bytes: int, threads: int) -> Any:
     """A context that limits GDAL's cache, which would take 5% of the memory, and sets its codecs' threads."""
-    threads = os.environ.get("GDAL_NUM_THREADS", threads)
-    return rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=threads)
+    return rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=os.environ.get("GDAL_NUM_THREADS", threads))

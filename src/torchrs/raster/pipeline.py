@@ -35,7 +35,7 @@ def read_ahead(
     scene: Scene, tiles: Sequence[Tile], halo: int, compute: Callable[[Tile, Any, Any], T], device: Any = None
 ) -> Generator[tuple[Tile, T], None, None]:
     """Compute each tile while the next is read. With a device, it goes there in its own dtype, as tensors."""
-    move = np.asarray if device is None else uploader(device)
+    move: Callable[[np.ndarray], Any] = np.asarray if device is None else uploader(device)
     with (
         scene.reader(tiles[0].rows + 2 * halo, narrow=device is not None) as read,
         ahead(lambda tile: [move(part) for part in read(tile.grown(halo))], tiles) as inputs,

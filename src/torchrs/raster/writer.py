@@ -61,7 +61,7 @@ def raster_writer(
     """
     check_geotiff_names(path)
     dtype, nodata = map_type(legend.codes) if legend else ("float32", np.nan)
-    # Deflate takes several times as long as the rest of a run to shrink measured floats by a tenth.
+    # Deflate takes several times as long as the rest of a run to shrink floats by a tenth to a third.
     compress = "deflate" if legend or cog else "none"
     profile = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "compress": compress, "zlevel": 1}
     profile |= {"bigtiff": "if_safer", "interleave": "band"} | {key.lower(): v for key, v in (options or {}).items()}

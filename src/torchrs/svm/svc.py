@@ -192,9 +192,7 @@ class SupportVectorClassifier(Classifier):
     def _decisions(self, features: Tensor) -> Tensor:
         """(machines, samples), positive for each machine's first class."""
         device = features.device
-        intercepts = self._derived(
-            (device, "bias"), lambda: to_tensor(self._orientation * self.intercept_[:, None], device)
-        )
+        intercepts = to_tensor(self._orientation * self.intercept_, device)[:, None]
         if self._kernel == LINEAR:
             weights = self._derived(device, lambda: to_tensor(self._orientation * self._hyperplanes(), device))
             return torch.addmm(intercepts, weights, features.double().T)

@@ -110,10 +110,13 @@ def _tile(rows: int, features: int, outputs: int, itemsize: int, dot: bool) -> t
     if dot:
         return _MAX_OUTPUTS.value, 256 // itemsize, 64, 4
     outputs = triton.cdiv(outputs, triton.cdiv(outputs, _MAX_OUTPUTS.value))
-    if rows < _MANY_ROWS or not features:
-        return outputs, 16 if outputs == 1 else 4, 32, 1
-    # The rows of a thread share each centre's loads, so it takes as many as its registers hold.
+    # The centres of a step group the additions, so they must not depend on how many rows are classified together.
     centres, values = (4, features) if features <= FEW_FEATURES.value else (8, 16)
+    if not features:
+        return outputs, 16 if outputs == 1 else 4, 32, 1
+    if rows < _MANY_ROWS:
+        return outputs, centres, 32, 1
+    # The rows of a thread share each centre's loads, so it takes as many as its registers hold.
     row_bytes = (values + outputs) * itemsize + 8 * outputs
     return outputs, centres, 128 if row_bytes <= 128 else 64 if row_bytes <= 256 else 32, 1
 
