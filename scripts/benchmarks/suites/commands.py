@@ -106,15 +106,15 @@ class Commands:
         pixels = self.samples().pixels
         return as_accurate(pixels.codes, *(read_raster(file)[0, pixels.rows, pixels.cols] for file in maps))
 
+    def against_script(self, method: str) -> Case:
+        # Each library puts the borders of its bins in its own way.
+        agreement = self.as_accurate if method == "nb" else self.same_maps
+        name, peers = f"`classify --method {method}`, untuned", {SCRIPT: partial(self.script, method)}
+        return Case(name, partial(self.classify, method), peers, agreement, 0.98, self.scene.name)
+
     def cases(self) -> Iterator[Case]:
+        yield from map(self.against_script, ("svm", "knn", "mlc", "nb"))
         case = partial(Case, agreement=self.same_maps, least=0.98, scene=self.scene.name)
-        for method in ("svm", "knn", "mlc", "nb"):
-            peers = {SCRIPT: partial(self.script, method)}
-            # Each library puts the borders of its bins in its own way.
-            agreement = self.as_accurate if method == "nb" else self.same_maps
-            yield case(
-                f"`classify --method {method}`, untuned", partial(self.classify, method), peers, agreement=agreement
-            )
         yield case("`predict`, mlc", partial(self.predict, "mlc"), {ORFEO: self.orfeo_bayes})
         yield case("`predict`, svm", partial(self.predict, "svm"))
         yield case("`predict --proba`, svm", partial(self.predict, "svm", "--proba", scratch_file("proba.tif")))

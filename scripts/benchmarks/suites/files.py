@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,24 @@ import datasets
 import torchrs
 from benchmarks.harness import Case, Run
 from benchmarks.programs import ORFEO, command, orfeo_classifier, same_maps, scratch_file, torchrs_command
+from benchmarks.scenes import Scene
+from benchmarks.suites.commands import Commands
 
-SIDE = 4096
+SIDE, TILE = 4096, 10_980
 SVM = {"C": 10, "gamma": 1 / 6}
 
 
 @cache
 def six_band_files(side: int = SIDE, bands: int = 6) -> tuple[Path, Path]:
     return datasets.write_scene(scratch_file(), side, side, bands)
+
+
+class _Tile(Scene):
+    """As large as a Sentinel-2 tile. It is written on first use."""
+
+    name = ""
+    images = property(lambda _: six_band_files(TILE, 10)[:1])
+    labels = property(lambda _: six_band_files(TILE, 10)[1])
 
 
 def _predicting(method: str, params: dict[str, Any], device: str) -> Run:
@@ -97,6 +108,8 @@ def cases(device: str) -> Iterator[Case]:
     yield Case(
         "`torchrs.predict`, RBF SVM, Dubai mosaic: 8 million repeating colours", partial(_repeated_colours, device)
     )
+    for case in map(Commands(_Tile(), device).against_script, ("mlc", "nb")):
+        yield replace(case, name=f"{case.name}, {TILE:,} x {TILE:,} x 10")
     yield Case("`torchrs classify`, North Carolina, all defaults", partial(_north_carolina, device))
     yield Case(
         "Importing torch and scikit-learn, for scale",

@@ -14,13 +14,12 @@ from datasets import Data, Missing
 from benchmarks.harness import Case, Run, fitting, predicting
 from benchmarks.programs import same_maps
 from benchmarks.suites import files, mixtures, swarm
+from benchmarks.suites.files import TILE
 from torchrs.bayes import GaussianMixture
 from torchrs.core.device import resolve_device
 from torchrs.filters import MatchedFilters
 from torchrs.local import KNNSVM
 from torchrs.svm import SVC, TunedSVC
-
-TILE = 10_980
 
 
 def _pixels(millions: int) -> Data:
