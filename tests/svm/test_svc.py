@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs, check_classifier, saved_and_loaded
 
 from torchrs.core.errors import TorchrsError
+from torchrs.ops.pairwise import pairwise
 from torchrs.svm import SVC, TunedSVC
 from torchrs.svm.calibration import couple
 
@@ -210,3 +211,13 @@ def test_satimage(data, device):
     model = SVC(16, 1, device=device).fit(X, y)
     assert model.score(queries, truth) == pytest.approx(0.913, abs=6e-4)
     assert len(model.support_) == pytest.approx(1610, abs=5)
+
+
+def test_a_grid_in_many_batches_does_not_measure_its_samples_for_each(monkeypatch):
+    X, y, _ = blobs(150, 50, 5, spread=3)
+    search, calls = TunedSVC([1, 10_000], [0.01], 3, device="cpu"), []
+    expected = search.fit(X, y).cv_scores_
+    monkeypatch.setattr("torchrs.svm.multiclass.table_budget", lambda device: 1)
+    monkeypatch.setattr("torchrs.svm.kernels.pairwise", lambda *a, **k: calls.append(1) or pairwise(*a, **k))
+    np.testing.assert_allclose(search.fit(X, y).cv_scores_, expected, atol=0.01)
+    assert 1 <= len(calls) <= 3

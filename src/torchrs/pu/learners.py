@@ -203,8 +203,8 @@ class ElkanNoto(PUClassifier):
         in_training = order.argsort() % folds != torch.arange(folds, device=device)[:, None]
         in_training |= labels.bincount()[labels] == 1
         members = torch.arange(count, device=device).repeat(folds, 1)
-        solved = self._add_machines(samples, labels, members, _balanced(labels) * in_training, folds)
-        decisions = decide(samples, *solved, held_out, _TOL).T.flatten()[None, :count]
+        problems, solution = self._add_machines(samples, labels, members, _balanced(labels) * in_training, folds)
+        decisions = decide(samples, problems, [solution], held_out, _TOL)[:, 0].T.flatten()[None, :count]
         labelled = labels[order][None]
         slope, offset = fit_sigmoids(decisions, labelled * 2 - 1, torch.ones_like(decisions))[0]
         frequency = (slope * decisions + offset).sigmoid()[labelled == 1].mean()

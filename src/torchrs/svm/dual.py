@@ -1,6 +1,7 @@
 """Solving a batch of C-SVM duals of any sizes."""
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -120,12 +121,15 @@ def _bias(duals: Duals, top: Tensor, bottom: Tensor) -> Tensor:
     return torch.where(count > 0, (duals.residual * free).sum(1) / count, middle)
 
 
-def decide(samples: Samples, problems: Problems, solution: Solution, rows: Tensor, tol: float) -> Tensor:
-    """Decision values at (batch, rows) of the samples, padded at the end with -1."""
+def decide(samples: Samples, problems: Problems, solutions: Sequence[Solution], rows: Tensor, tol: float) -> Tensor:
+    """(batch, solutions, rows) decision values at (batch, rows) of the samples, padded at the end with -1.
+
+    The solutions, which may be for smaller bounds, share each kernel value.
+    """
     table, kernel = _table(samples, problems, tol)
-    beta = problems.sign * solution.alpha
-    sums = kernel_sum(table, table, problems.members, beta[:, None], problems.gamma, kernel, rows)[:, 0]
-    return sums + solution.bias[:, None]
+    alpha, bias = (torch.stack([getattr(own, name) for own in solutions], 1) for name in ("alpha", "bias"))
+    sums = kernel_sum(table, table, problems.members, alpha.mul_(problems.sign[:, None]), problems.gamma, kernel, rows)
+    return sums.add_(bias[..., None])
 
 
 def warn_unconverged(converged: Tensor) -> None:

@@ -86,6 +86,9 @@ class Samples:
     def table(self, dtype: torch.dtype, gamma: float, weight: float) -> tuple[Tensor, Kernel]:
         """The table for an op and the kernel that reads it, good for the `gamma` and `weight` of `may_expand`."""
         kernel = self.kernel
+        # Shared measures are too dear to compute again for less precision, as each batch of a grid would ask.
+        if self._measures is not None:
+            dtype = torch.promote_types(dtype, self._measures.dtype)
         if self._table is None or self._table.dtype != dtype:
             self._table = self.data.to(dtype) if kernel.precomputed else centred(self.data, self.centre, dtype)
             self._measures = None

@@ -43,15 +43,16 @@ class Machines:
     def __len__(self) -> int:
         return len(self.first)
 
-    def batches(self, copies: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, copies: int = 1, more_bytes: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         """Cut `copies` of every machine into batches that fit in memory, as (copy, machine) numbers.
 
-        Large problems come first, so that threads finish together and a batch needs little padding.
+        Large problems come first, so that threads finish together and a batch needs little padding. The caller
+        keeps `more_bytes` for each variable.
         """
         sizes, numbers = self.sizes.repeat(copies).sort(descending=True, stable=True)
         start = 0
         while start < len(sizes):
-            stop = start + max(1, table_budget(sizes.device) // (VARIABLE_BYTES * int(sizes[start])))
+            stop = start + max(1, table_budget(sizes.device) // ((VARIABLE_BYTES + more_bytes) * int(sizes[start])))
             yield numbers[start:stop] // len(self), numbers[start:stop] % len(self)
             start = stop
 

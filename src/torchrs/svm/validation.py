@@ -1,5 +1,6 @@
 """Cross-validating SVMs: pairs, folds and gammas as one batch, warm-started along C."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from torchrs.core.arrays import to_tensor
 from torchrs.core.folds import Split
 from torchrs.core.memory import chunks, table_budget
 from torchrs.core.progress import job
-from torchrs.svm.dual import Problems, decide, solve, warn_unconverged
+from torchrs.svm.dual import Problems, Solution, decide, solve, warn_unconverged
 from torchrs.svm.kernels import Samples
 from torchrs.svm.multiclass import VARIABLE_BYTES, Machines
 
@@ -44,20 +45,19 @@ def held_out_decisions(
     with job("Cross-validating", len(trials) * len(machines) * len(Cs)) as report:
         for chunk in chunks(len(trials), 16 * len(machines) * shape[0] * shape[1], device, table_budget(device)):
             decisions = torch.empty(len(machines), len(trials[chunk]), *shape, device=device)
-            for copy, machine in machines.batches(decisions.shape[1]):
+            for copy, machine in machines.batches(decisions.shape[1], 24 * len(Cs)):
                 split = trials[chunk][copy] % len(splits)
                 index, sign, real = machines.members(machine)
                 unit_bounds = training[split[:, None], index] * real
-                gamma, alpha = gamma_values[trials[chunk][copy] // len(splits)], None
-                for position, c in enumerate(ascending):
+                gamma, solved = gamma_values[trials[chunk][copy] // len(splits)], dict[int, Solution]()
+                for last, c in itertools.pairwise([None, *ascending]):
                     problems = Problems(index, sign, unit_bounds * Cs[c], gamma)
-                    if alpha is not None:
-                        alpha = _carry_over(alpha, unit_bounds, Cs[ascending[position - 1]], Cs[c])
-                    solution = solve(samples, problems, tol, max_steps, alpha)
-                    warn_unconverged(solution.converged)
-                    decisions[machine, copy, c] = decide(samples, problems, solution, tests[split], tol).float()
-                    alpha, done = solution.alpha, done + len(machine)
-                    report(done)
+                    start = None if last is None else _carry_over(solved[last].alpha, unit_bounds, Cs[last], Cs[c])
+                    solved[c] = solve(samples, problems, tol, max_steps, start)
+                    warn_unconverged(solved[c].converged)
+                    report(done := done + len(machine))
+                solutions = [solved[c] for c in range(len(Cs))]
+                decisions[machine, copy] = decide(samples, problems, solutions, tests[split], tol).float()
             yield tests[trials[chunk] % len(splits)], decisions
 
 
@@ -76,9 +76,9 @@ def own_decisions(samples: Samples, problems: Problems, fold: Tensor, tol: float
         warn_unconverged(solution.converged)
         order = held.argsort(dim=1, descending=True, stable=True)[:, : int(held.sum(1).max())]
         is_held = held.gather(1, order)
-        values = decide(samples, trials, solution, trials.members.gather(1, order).where(is_held, -1), tol)
+        values = decide(samples, trials, [solution], trials.members.gather(1, order).where(is_held, -1), tol)
         owners, variables = held.nonzero().unbind(1)
-        decisions[owners % len(folds), variables] = values[is_held]
+        decisions[owners % len(folds), variables] = values[:, 0][is_held]
     return decisions
 
 
