@@ -1,6 +1,5 @@
 """Cross-validating SVMs: pairs, folds and gammas as one batch, warm-started along C."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -50,7 +49,7 @@ def held_out_decisions(
                 index, sign, real = machines.members(machine)
                 unit_bounds = training[split[:, None], index] * real
                 gamma, solved = gamma_values[trials[chunk][copy] // len(splits)], dict[int, Solution]()
-                for last, c in itertools.pairwise([None, *ascending]):
+                for last, c in zip([None, *ascending], ascending, strict=False):
                     problems = Problems(index, sign, unit_bounds * Cs[c], gamma)
                     start = None if last is None else _carry_over(solved[last].alpha, unit_bounds, Cs[last], Cs[c])
                     solved[c] = solve(samples, problems, tol, max_steps, start)
