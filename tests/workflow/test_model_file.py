@@ -76,7 +76,7 @@ def test_a_wrong_count_of_support_vectors_is_refused_before_it_sizes_a_table(sav
     model = torchrs.load(saved)
     model.estimator.n_support_[-1] = 2**20
     model.save("altered")
-    with pytest.raises(TorchrsError, match="support counts"):
+    with pytest.raises(TorchrsError, match="support_vectors_ has shape"):
         torchrs.load("altered")
 
 

@@ -158,8 +158,8 @@ class SupportVectorClassifier(Classifier):
     def _support_by_class(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor, bool]:
         """`kernel_sum`'s table, centres, weights and `expanded`, with a batch member a class."""
         dtype = torch.float64 if self.double_precision_ else torch.float32
-        counts = to_tensor(self.n_support_, device)[:, None]
-        check_shape("support_vectors_", self.support_vectors_, (int(counts.abs().sum()), self.n_features_in_))
+        counts = to_tensor(self.n_support_, device).clamp(0, 2**31)[:, None]
+        check_shape("support_vectors_", self.support_vectors_, (int(counts.sum()), self.n_features_in_))
         position = torch.arange(int(counts.max()), device=device)
         real = position < counts
         rows = (counts.cumsum(0) - counts + position) * real
