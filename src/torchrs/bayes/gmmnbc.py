@@ -134,8 +134,8 @@ def _squared_errors(samples: Samples, held_out: Tensor, mixtures: Mixtures) -> T
     counts, table = held_out.diff()[:, 0], samples.table(torch.float32)
     densities, labels = Densities(mixtures), torch.repeat_interleave(counts)
     rows = torch.arange(len(labels), device=labels.device) + (held_out[:, 1] - counts.cumsum(0))[labels]
-    errors = table.new_empty(len(rows))
+    errors, log_priors = table.new_empty(len(rows)), counts.clamp_min(1).log()
     for chunk in chunks(len(rows), 24 * len(counts), rows.device):
-        probabilities = (densities(table[rows[chunk]]) + counts.clamp_min(1).log()).softmax(1)
+        probabilities = (densities(table[rows[chunk]]) + log_priors).softmax(1)
         errors[chunk] = probabilities.square().sum(1) - 2 * probabilities.gather(1, labels[chunk, None])[:, 0] + 1
     return errors

@@ -13,7 +13,7 @@ from torchrs.filters.separability import bhattacharyya, overall, standardised
 from torchrs.ops import Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.svm import solve_batch
-from torchrs.svm.multiclass import Machines, margins, winners
+from torchrs.svm.multiclass import VARIABLE_BYTES, Machines, margins, winners
 from torchrs.svm.validation import pad_tests
 
 FITNESSES = ("svm", "svm-accuracy", "bhattacharyya")
@@ -58,7 +58,7 @@ class CrossValidation:
         self.members, self.sign = (pad_sequence(parts, True, -1).mT.flatten(0, 1) for parts in (members, signs))
 
     def __call__(self, features: Tensor) -> Tensor:
-        size = 200 * self.members.numel() + 40 * len(self.members) * self.tests.shape[1]
+        size = VARIABLE_BYTES * self.members.numel() + 40 * len(self.members) * self.tests.shape[1]
         cuts = chunks(len(features), size, features.device, table_budget(features.device))
         return torch.cat([self._score(self._decisions(standardised(features[cut]))) for cut in cuts])
 

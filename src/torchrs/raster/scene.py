@@ -51,7 +51,7 @@ class Scene:
 
     @property
     def declares_scale(self) -> bool:
-        return any((band.scale, band.offset) != (1, 0) for band in self.bands)
+        return _any_scale(self.bands)
 
     def select(self, bands: Sequence[int]) -> "Scene":
         """The same files with other bands in use, counting from 1 through the files in order."""
@@ -124,18 +124,22 @@ class Scene:
                 with explained(f"read {path}, which may be damaged or truncated"):
                     raw = views[path].dataset.read([band.number for band in bands], **place)
                     valid &= views[path].valid(raw, bands, place)
-                parts.append(self._scaled(raw, bands) if self.declares_scale and self.scaled is not False else raw)
+                parts.append(raw if self.scaled is False or not _any_scale(bands) else _scaled(raw, bands))
             dtype = np.result_type(*parts)
             dtype = dtype if narrow and dtype.itemsize <= 2 else np.dtype(np.float32)
             values = parts[0].astype(dtype, copy=False) if len(parts) == 1 else np.concatenate(parts, dtype=dtype)
         return values, valid
 
-    @staticmethod
-    def _scaled(raw: np.ndarray, bands: list[Band]) -> np.ndarray:
-        values = np.empty(raw.shape, np.float32)
-        for band, plane, scaled in zip(bands, raw, values, strict=True):
-            scaled[:] = plane * band.scale + band.offset
-        return values
+
+def _any_scale(bands: list[Band]) -> bool:
+    return any((band.scale, band.offset) != (1, 0) for band in bands)
+
+
+def _scaled(raw: np.ndarray, bands: list[Band]) -> np.ndarray:
+    values = np.empty(raw.shape, np.float32)
+    for band, plane, scaled in zip(bands, raw, values, strict=True):
+        scaled[:] = plane * band.scale + band.offset
+    return values
 
 
 class _View:

@@ -217,8 +217,7 @@ class SupportVectorClassifier(Classifier):
         winners = multiclass.winners(decisions, classes, self.multiclass)
         if not probabilities:
             return Prediction(winners)
-        device = decisions.device
-        slope, offset = self._derived((device, "sigmoids"), lambda: to_tensor(self._sigmoids(), device)).T[..., None]
+        slope, offset = to_tensor(self._sigmoids(), decisions.device).T[..., None]
         binary = torch.addcmul(offset, slope, decisions).sigmoid_().float()
         shares = normalise(binary) if multiclass.one_vs_rest(self.multiclass, classes) else couple(binary, classes)
         return Prediction(winners, favour_winners(shares, winners))

@@ -13,17 +13,14 @@ def count_pairs(reference: np.ndarray, mapped: np.ndarray) -> Counter[tuple[int,
     """How often each (reference, mapped) pair of 32-bit codes occurs."""
     if not len(reference):
         return Counter()
-    (rows, tall), (cols, wide) = (
-        (int(codes.min()), int(codes.max()) - int(codes.min()) + 1) for codes in (reference, mapped)
-    )
+    top, left = reference.min(), mapped.min()
+    tall, wide = int(reference.max()) - int(top) + 1, int(mapped.max()) - int(left) + 1
     # Narrow keys sort several times as fast. A cast may wrap a code around, but not a difference.
     dtype = np.uint16 if tall * wide < 1 << 16 else np.uint64
-    down, across = (codes.astype(dtype) - codes.min().astype(dtype) for codes in (reference, mapped))
-    keys = down * dtype(wide) + across
-    keys, counts = np.unique(keys, return_counts=True)
-    return Counter(
-        {(rows + key // wide, cols + key % wide): n for key, n in zip(keys.tolist(), counts.tolist(), strict=True)}
-    )
+    down, across = reference.astype(dtype) - top.astype(dtype), mapped.astype(dtype) - left.astype(dtype)
+    keys, counts = np.unique(down * dtype(wide) + across, return_counts=True)
+    pairs = ((int(top) + key // wide, int(left) + key % wide) for key in keys.tolist())
+    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
 
 
 @dataclass(frozen=True)
