@@ -17,10 +17,13 @@ class Chip(NamedTuple):
     rows: Tensor  # (samples,) int64 positions of the training pixels, which are valid
     cols: Tensor
     samples: Tensor  # (samples,) int64, their numbers in y
+    origin: tuple[int, int] = (0, 0)  # the row and column in the scene of the first pixel
 
     def moved(self, device: torch.device) -> "Chip":
         """The chip on a device, with its image in the dtype that it has."""
-        return Chip(*(field.to(device) for field in self))
+        tensors = self.image, self.valid, self.rows, self.cols, self.samples
+        image, valid, rows, cols, samples = (tensor.to(device) for tensor in tensors)
+        return Chip(image, valid, rows, cols, samples, self.origin)
 
     def to(self, device: torch.device) -> "Chip":
         """The chip on a device, with a float32 image. That may be four times as large, so convert one at a time."""

@@ -74,6 +74,7 @@ class Crops:
         """The crops as chips, in which the pixels are numbered from `first_number`."""
         for cell, members in pixels.by_tile(self._cell).items():
             tile, (values, valid, _) = self._crops[cell]
-            rows = pixels.rows[members] - tile.row
-            cols = pixels.cols[members] - tile.col
-            yield Chip(*map(torch.from_numpy, (values, valid, rows, cols, first_number + members)))
+            rows = torch.from_numpy(pixels.rows[members] - tile.row)
+            cols = torch.from_numpy(pixels.cols[members] - tile.col)
+            numbers = torch.from_numpy(first_number + members)
+            yield Chip(torch.from_numpy(values), torch.from_numpy(valid), rows, cols, numbers, (tile.row, tile.col))
