@@ -1,0 +1,77 @@
+"""Paths on the CPU. The loops run along rows of bytes without a branch, so that the compiler makes vectors of them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.ops.jit import inline, threaded
+from torchrs.ops.paths import BORDER, HEADINGS, JUMPS, STEPS
+from torchrs.ops.simd import pointer
+
+
+@threaded
+def _count(_thread: int, row: int, labels: Any, size: int, counts: Any) -> None:
+    own = labels[row + size // 2, size // 2 :]
+    total = counts[row]
+    for down in range(size):
+        for right in range(size):
+            other = labels[row + down, right:]
+            for col in range(len(total)):
+                total[col] += np.uint8(own[col] == other[col])
+
+
+def count_alike(labels: Tensor, size: int, counts: Tensor) -> None:
+    _count(len(counts), labels, size, counts)
+
+
+@inline
+def _offer(labels: Any, offers: Any, here: int, move: int) -> Any:
+    """What a path gains by a move, which is nothing unless it keeps its label."""
+    return np.int8(offers[here + move] & -np.int8(labels[here + move] == labels[here]))
+
+
+@threaded
+def _extend(
+    _thread: int, task: int, labels: Any, gains: Any, moves: Any, jump_cost: Any, turn_cost: Any, offers: Any,
+    scores: Any, next_offers: Any,
+) -> None:  # fmt: skip
+    """Make the paths of one row a pixel longer. A pixel's offer is the score of a path that arrives there."""
+    row = task + BORDER
+    rows, cols = labels.shape
+    start = row * cols + BORDER
+    own = pointer(labels, start)
+    for heading in range(HEADINGS):
+        offered = pointer(offers, heading * rows * cols + start)
+        score = pointer(scores, heading * rows * cols + start)
+        a, b, c, d, e, f, g, h = moves[heading]
+        for col in range(cols - 2 * BORDER):
+            step = max(_offer(own, offered, col, a), _offer(own, offered, col, b), _offer(own, offered, col, c))
+            jump = max(
+                _offer(own, offered, col, d), _offer(own, offered, col, e), _offer(own, offered, col, f),
+                _offer(own, offered, col, g), _offer(own, offered, col, h),
+            )  # fmt: skip
+            score[col] = max(step, np.int8(jump - jump_cost), np.int8(0))
+
+    gain = pointer(gains, start)
+    for heading in range(HEADINGS):
+        left = pointer(scores, (heading - 1) % HEADINGS * rows * cols + start)
+        ahead = pointer(scores, heading * rows * cols + start)
+        right = pointer(scores, (heading + 1) % HEADINGS * rows * cols + start)
+        offer = pointer(next_offers, heading * rows * cols + start)
+        for col in range(cols - 2 * BORDER):
+            turned = np.int8(max(left[col], right[col]) - turn_cost)
+            offer[col] = gain[col] + max(ahead[col], turned)
+
+
+def path_scores(labels: Tensor, gains: Tensor, length: int, jump_cost: int, turn_cost: int, scores: Tensor) -> None:
+    rows, cols = labels.shape
+    moves = np.concatenate([STEPS, JUMPS], 1) @ (cols, 1)
+    offers = gains.repeat(HEADINGS, 1, 1)
+    next_offers = torch.zeros_like(offers)
+    for _ in range(length):
+        _extend(
+            rows - 2 * BORDER, labels, gains, moves, np.int8(jump_cost), np.int8(turn_cost), offers, scores, next_offers
+        )
+        offers, next_offers = next_offers, offers
