@@ -7,6 +7,9 @@ vertical and diagonal neighbours. Both solvers visit one colour class at a time 
 
 Mean field sets the belief to softmax(field / T); annealing draws one class from that distribution. After
 cooling, a last sweep at T = 1 draws nothing, so that both end with probabilities.
+
+That energy erases thin lines, whose every pixel pays for two borders. So the pixels of lines that the classifier is
+sure of get their own probabilities back at the end.
 """
 
 import math
@@ -19,6 +22,8 @@ import torch
 from torch import Tensor
 
 from torchrs.bayes.lattice import COLOURS, NEIGHBOURS, Lattice, Offset
+from torchrs.bayes.lines import HALO as LINES_HALO
+from torchrs.bayes.lines import sure_lines
 from torchrs.bayes.smoothing import Smoother
 from torchrs.core.arrays import Array, to_tensor
 from torchrs.core.device import Device
@@ -57,6 +62,11 @@ def band_contrast(image: Array, valid: Tensor, present: Lattice) -> Tensor:
     return total.div_(len(image)).float()
 
 
+def _doubted(probabilities: Tensor) -> Tensor:
+    """(classes, ...) probabilities with a little of the uniform distribution mixed in."""
+    return probabilities.mul(1 - DOUBT).add_(DOUBT / len(probabilities))
+
+
 def _scramble(keys: Any) -> Any:
     """A 32-bit hash of integers. Its products stay inside int64."""
     keys = (keys + 0x9E3779B9) & _LOW_BITS
@@ -93,6 +103,7 @@ class MRF(Smoother):
         edges: how much a difference between neighbours in `image` weakens their bond. 0 ignores the image.
         sweeps: passes over the pixels. By default 15 for mean field and 100 for annealing.
         random_state: the seed of annealing. None counts as 0, since all tiles must draw the same numbers.
+        keep_lines: whether roads, streams and other thin lines of confident pixels are left as they are.
     """
 
     def __init__(
@@ -103,6 +114,7 @@ class MRF(Smoother):
         sweeps: int | None = None,
         random_state: int | None = 0,
         device: Device = "auto",
+        keep_lines: bool = True,
     ) -> None:
         self.strength = strength
         self.solver = solver
@@ -110,12 +122,14 @@ class MRF(Smoother):
         self.sweeps = sweeps
         self.random_state = random_state
         self.device = device
+        self.keep_lines = keep_lines
 
     @property
     def halo(self) -> int:
         """It covers all influence up to 15 sweeps. What more sweeps carry further is left out."""
         sweeps = len(self._cooling()) + 1
-        return min(2 * sweeps + 1, MAX_HALO)
+        reach = min(2 * sweeps + 1, MAX_HALO)
+        return max(reach, LINES_HALO) if self.keep_lines else reach
 
     def _cooling(self) -> list[float]:
         """Check the parameters, and give the temperature of each sweep but the last."""
@@ -144,13 +158,23 @@ class MRF(Smoother):
         return weights / (1 + self.edges * band_contrast(image, valid, present))
 
     def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
+        if not self.keep_lines:
+            return self._solve(probabilities, valid, image, origin)
+        rows, cols = sure_lines(probabilities, valid).nonzero(as_tuple=True)
+        kept = _doubted(probabilities[:, rows, cols])
+        smoothed = self._solve(probabilities, valid, image, origin)
+        smoothed[:, rows, cols] = kept
+        return smoothed
+
+    def _solve(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
+        """Lower the Potts energy, and overwrite the probabilities with the result."""
         present = Lattice(valid.float(), origin)
         beliefs = Lattice(probabilities, origin)
         updates = {}
         for colour, weights in zip(COLOURS, self._weights(image, valid, present), strict=True):
             own = beliefs.at(colour)
             neighbours = [beliefs.at(colour, offset) for offset in NEIGHBOURS]
-            evidence = own.mul(1 - DOUBT).add_(DOUBT / len(own)).log_()
+            evidence = _doubted(own).log_()
             mask = present.at(colour).contiguous()
             updates[colour] = partial(potts_update, beliefs.planes, own, neighbours, weights, evidence, mask)
 

@@ -29,6 +29,14 @@ def count_alike(labels: Tensor, size: int) -> Tensor:
     return counts
 
 
+def highest_alike(labels: Tensor, values: Tensor, size: int) -> Tensor:
+    """(rows, cols): the highest of the int8 values in the window around each pixel that have its label, or 0."""
+    highest = torch.zeros_like(values)
+    margin = [size // 2] * 4
+    body(__name__, labels.device).highest_alike(pad(labels, margin), pad(values, margin), size, highest)
+    return highest
+
+
 def path_scores(labels: Tensor, gains: Tensor, length: int, jump_cost: int, turn_cost: int) -> Tensor:
     """int8 (headings, rows, cols): the score of the best path that leaves each pixel on each heading.
 

@@ -26,6 +26,22 @@ def count_alike(labels: Tensor, size: int, counts: Tensor) -> None:
     _count(len(counts), labels, size, counts)
 
 
+@threaded
+def _highest(_thread: int, row: int, labels: Any, values: Any, size: int, highest: Any) -> None:
+    own = labels[row + size // 2, size // 2 :]
+    best = highest[row]
+    for down in range(size):
+        for right in range(size):
+            other = labels[row + down, right:]
+            value = values[row + down, right:]
+            for col in range(len(best)):
+                best[col] = max(best[col], np.int8(value[col] & -np.int8(own[col] == other[col])))
+
+
+def highest_alike(labels: Tensor, values: Tensor, size: int, highest: Tensor) -> None:
+    _highest(len(highest), labels, values, size, highest)
+
+
 @inline
 def _offer(labels: Any, offers: Any, here: int, move: int) -> Any:
     """What a path gains by a move, which is nothing unless it keeps its label."""
