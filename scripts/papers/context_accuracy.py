@@ -22,6 +22,7 @@ from torchrs.svm import TunedSVC
 SMOOTHERS = {
     "`Majority()`": Majority(),
     "`MRF()`": MRF(),
+    "`MRF(keep_lines=False)`": MRF(keep_lines=False),
     "`MRF(edges=1)`": MRF(edges=1),
     '`MRF(solver="anneal")`': MRF(solver="anneal"),
 }

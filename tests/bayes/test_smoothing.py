@@ -56,7 +56,7 @@ def mean_field_by_pixel(probabilities, valid, image, origin, strength, edges, te
 )
 def test_mean_field_matches_a_loop_over_pixels(body, shape, origin, edges):
     _, probabilities, image, valid = noisy_map(*shape, classes=3)
-    smoothed = MRF(0.8, edges=edges, sweeps=3, device=body).smooth(probabilities, valid, image, origin)
+    smoothed = MRF(0.8, edges=edges, sweeps=3, device=body, keep_lines=False).smooth(probabilities, valid, image, origin)
     expected = mean_field_by_pixel(probabilities, valid, image, origin, 0.8, edges, [3, 1, 1])
     np.testing.assert_allclose(smoothed, expected, atol=1e-5)
 
@@ -113,8 +113,9 @@ def test_edges_keep_a_thin_road(device):
     road = np.zeros((21, 21), int)
     road[10] = 1
     probabilities = np.stack([0.8 - 0.6 * road, 0.2 + 0.6 * road])
-    assert not MRF(device=device).smooth(probabilities).argmax(0).any()
-    assert accuracy(MRF(edges=1, device=device).smooth(probabilities, image=3.0 * road[None]), road) == 1
+    plain = MRF(keep_lines=False, device=device)
+    assert not plain.smooth(probabilities).argmax(0).any()
+    assert accuracy(plain.set_params(edges=1).smooth(probabilities, image=3.0 * road[None]), road) == 1
 
 
 def test_no_strength_keeps_the_map(device):
@@ -216,6 +217,7 @@ def test_the_interface(device, smoother):
         (MRF(solver="icm"), {}, "mean-field, anneal"),
         (MRF(sweeps=0), {}, "sweeps"),
         (MRF(random_state=0.5), {}, "random_state"),
+        (MRF(keep_lines="no"), {}, "True or False"),
         (MRF(edges=1), {}, "needs an image"),
         (MRF(edges=1), {"image": np.ones((2, 4, 4))}, r"\(bands, 4, 5\)"),
         (MRF(edges=1), {"image": np.full((2, 4, 5), np.nan)}, "not finite"),

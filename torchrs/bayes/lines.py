@@ -8,7 +8,7 @@ gaps, unless the class is common nearby. So turns and gaps have a cost, and a cr
 import torch
 from torch import Tensor
 
-from torchrs.ops.paths import BORDER, HEADINGS, count_alike, highest_alike, path_scores
+from torchrs.ops.paths import HEADINGS, LONGEST_MOVE, count_alike, highest_alike, path_scores
 
 # A pixel gains nothing at the neutral probability, loses below it, and gains in full from the sure one up.
 _NEUTRAL = 0.6
@@ -29,7 +29,7 @@ _SPUR_WINDOW = 7
 _SPUR_SHORTFALL = 16
 
 # Pixels of context that a tile needs on each side: for blocks, paths, spurs and lone pixels.
-HALO = 2 + BORDER * _ARM + _SPUR_WINDOW // 2 + 1
+HALO = 2 + LONGEST_MOVE * _ARM + _SPUR_WINDOW // 2 + 1
 
 
 def sure_lines(probabilities: Tensor, valid: Tensor) -> Tensor:

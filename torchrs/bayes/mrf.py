@@ -136,6 +136,8 @@ class MRF(Smoother):
         check_number("strength", self.strength, 0, 1000)
         check_number("edges", self.edges, 0, 1000)
         check_choice("solver", self.solver, _SCHEDULES)
+        if self.keep_lines not in (True, False):
+            raise TorchrsError(f"keep_lines must be True or False; not {self.keep_lines!r}.")
         if self.random_state is not None:
             check_number("random_state", self.random_state, 0, whole=True)
         schedule = _SCHEDULES[self.solver]

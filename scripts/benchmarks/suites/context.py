@@ -33,7 +33,8 @@ def _noisy_map() -> tuple[np.ndarray, np.ndarray]:
 
 def _mean_field(device: str) -> Run:
     probabilities = _noisy_map()[1]
-    return lambda: MRF(device=device).smooth(probabilities).argmax(0)
+    # The peer lowers the plain Potts energy.
+    return lambda: MRF(keep_lines=False, device=device).smooth(probabilities).argmax(0)
 
 
 def _alpha_expansion() -> Run:
