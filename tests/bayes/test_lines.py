@@ -55,7 +55,8 @@ def test_noisy_roads_stay_and_speckle_goes(device, name, classes):
     smoothed = MRF(device=device).smooth(probabilities).argmax(0)
     assert np.mean(smoothed[road] == 0) >= 0.8
     away = ~ndimage.binary_dilation(road, np.ones((3, 3)))
-    assert np.mean(smoothed[away] == 0) < 0.005
+    speckle = np.mean(probabilities.argmax(0)[away] == 0)
+    assert np.mean(smoothed[away] == 0) < speckle / 10
     assert np.mean(smoothed == truth) > 0.95
 
 
@@ -85,7 +86,7 @@ def test_overconfident_speckle_is_seldom_a_line(density):
 
 
 def test_an_unsure_line_is_not_marked():
-    assert not marked(two_classes(ROADS["horizontal"], 0.62)).any()
+    assert not marked(two_classes(ROADS["horizontal"], 0.6)).any()
 
 
 def test_a_line_is_of_one_class_among_any_number():

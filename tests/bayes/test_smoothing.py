@@ -56,7 +56,9 @@ def mean_field_by_pixel(probabilities, valid, image, origin, strength, edges, te
 )
 def test_mean_field_matches_a_loop_over_pixels(body, shape, origin, edges):
     _, probabilities, image, valid = noisy_map(*shape, classes=3)
-    smoothed = MRF(0.8, edges=edges, sweeps=3, device=body, keep_lines=False).smooth(probabilities, valid, image, origin)
+    smoothed = MRF(0.8, edges=edges, sweeps=3, device=body, keep_lines=False).smooth(
+        probabilities, valid, image, origin
+    )
     expected = mean_field_by_pixel(probabilities, valid, image, origin, 0.8, edges, [3, 1, 1])
     np.testing.assert_allclose(smoothed, expected, atol=1e-5)
 

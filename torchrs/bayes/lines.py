@@ -11,7 +11,7 @@ from torch import Tensor
 from torchrs.ops.paths import HEADINGS, LONGEST_MOVE, count_alike, highest_alike, path_scores
 
 # A pixel gains nothing at the neutral probability, loses below it, and gains in full from the sure one up.
-_NEUTRAL = 0.6
+_NEUTRAL = 0.55
 _SURE = 0.8
 _FULL_GAIN = 4
 # The costs of jumping over one pixel, and of turning by 45 degrees.
@@ -20,13 +20,16 @@ _TURN_COST = 4
 # The pixels that a path visits on each side of the one that it scores.
 _ARM = 13
 # A line needs the least score plus n^2 / _CROWDING, where n pixels of the crowd's window have its class. Ten sure
-# pixels in a row suffice on a clean background, and no path does where the class fills 30% of the window.
+# pixels in a row suffice on a clean background, and no path does where the class fills a third of the window.
 _LEAST_SCORE = 36
 _CROWD_WINDOW = 15
-_CROWDING = 62
+_CROWDING = 70
+# Where more pixels of that window than this lie outside blocks, the classifier is noisy, and each one more has a cost.
+_USUAL_LOOSE = 90
+_LOOSE_COST = 0.25
 # Speckle near a line borrows one arm from it. It scores well below the line, which has two.
 _SPUR_WINDOW = 7
-_SPUR_SHORTFALL = 16
+_SPUR_SHORTFALL = 20
 
 # Pixels of context that a tile needs on each side: for blocks, paths, spurs and lone pixels.
 HALO = 2 + LONGEST_MOVE * _ARM + _SPUR_WINDOW // 2 + 1
@@ -46,8 +49,7 @@ def sure_lines(probabilities: Tensor, valid: Tensor) -> Tensor:
     thin_labels = labels * ~_in_blocks(labels)
     scores = _scores(thin_labels, highest)
 
-    crowd = count_alike(labels, _CROWD_WINDOW).float()
-    long_enough = scores >= crowd.square_().div_(_CROWDING).add_(_LEAST_SCORE)
+    long_enough = scores >= _needed_scores(labels, thin_labels)
     spur = scores < highest_alike(thin_labels, scores, _SPUR_WINDOW) - _SPUR_SHORTFALL
     marked = long_enough & ~spur
     return marked & (count_alike(labels * marked, 3) > 1)
@@ -74,3 +76,12 @@ def _scores(labels: Tensor, highest: Tensor) -> Tensor:
     gains = gains.to(torch.int8) * labels.bool()
     arms = path_scores(labels, gains, _ARM, _JUMP_COST, _TURN_COST)
     return (arms[: HEADINGS // 2] + arms[HEADINGS // 2 :]).amax(0) + gains
+
+
+def _needed_scores(labels: Tensor, thin_labels: Tensor) -> Tensor:
+    """The score that makes a line at each thin pixel. It rises with the odds that speckle there forms a path."""
+    crowd = count_alike(labels, _CROWD_WINDOW).float()
+    loose = count_alike(thin_labels.bool().byte(), _CROWD_WINDOW).float()
+    for_crowd = crowd.square_().div_(_CROWDING)
+    for_noise = loose.sub_(_USUAL_LOOSE).clamp_(min=0).mul_(_LOOSE_COST)
+    return for_crowd.add_(for_noise).add_(_LEAST_SCORE)

@@ -9,7 +9,7 @@ Mean field sets the belief to softmax(field / T); annealing draws one class from
 cooling, a last sweep at T = 1 draws nothing, so that both end with probabilities.
 
 That energy erases thin lines, whose every pixel pays for two borders. So the pixels of lines that the classifier is
-sure of get their own probabilities back at the end.
+sure of get their own probabilities back at the end, wherever smoothing has made their class less likely.
 """
 
 import math
@@ -163,9 +163,12 @@ class MRF(Smoother):
         if not self.keep_lines:
             return self._solve(probabilities, valid, image, origin)
         rows, cols = sure_lines(probabilities, valid).nonzero(as_tuple=True)
-        kept = _doubted(probabilities[:, rows, cols])
+        before = _doubted(probabilities[:, rows, cols])
         smoothed = self._solve(probabilities, valid, image, origin)
-        smoothed[:, rows, cols] = kept
+        after = smoothed[:, rows, cols]
+        line_class = before.argmax(0, keepdim=True)
+        weakened = after.gather(0, line_class) < before.gather(0, line_class)
+        smoothed[:, rows, cols] = before.where(weakened, after)
         return smoothed
 
     def _solve(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
