@@ -21,7 +21,7 @@ SETS = {
     "Indian Pines": lambda: datasets.indian_pines_random(3000).standardised(),
 }
 KS = (8, 16, 32, 64, 128, 256)
-THRESHOLDS = {BKNNSVM: ("uncertainty", (0.001, 0.01, 0.05, 0.2, 0.4)), DLSVM: ("margin", (0.1, 0.25, 0.5, 1.0, 1.5))}
+THRESHOLDS = {BKNNSVM: ("uncertainty", (0.005, 0.02, 0.05, 0.2, 0.4)), DLSVM: ("margin", (0.1, 0.25, 0.5, 1.0, 1.5))}
 # Wider than the grid that `train` uses, which leaves out the slowest settings.
 GRID = {
     "n_neighbors": (16, 32, 64, 128, 256, 512),

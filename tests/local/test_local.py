@@ -98,16 +98,43 @@ def test_daglsvm_pits_the_most_frequent_against_the_least(device):
 
 def test_bknnsvm_routes_by_the_beta_posterior(device):
     X, y, queries = blobs(300, spread=0.7)
-    expected, routes = KNNSVM(16, device=device).fit(X, y).predict(queries), []
+    expected, routes = KNNSVM(16, 2, "adaptive", device=device).fit(X, y).predict(queries), []
     for at, (_, rows, _) in enumerate(neighbourhoods(X, queries, 16)):
-        counts = np.bincount(y[rows], minlength=3)
-        b, a = np.sort(counts)[-2:]
-        routes.append("unanimous" if b == 0 else "local SVM" if beta.cdf(0.5, a + 1, b + 1) > 0.1 else "confident")
-        if routes[-1] == "confident":
-            expected[at] = max(range(3), key=lambda c: (np.sum(y[rows[:3]] == c), counts[c]))
+        squares = np.square(X[rows] - queries[at], dtype=float).sum(1)
+        weights = ((squares.max() - squares) / np.ptp(squares)) ** 4
+        votes = np.bincount(y[rows], 8 * weights / weights.sum(), minlength=3)
+        b, a = np.sort(np.round(16 * votes) / 16)[-2:]
+        if len(set(y[rows])) == 1:
+            routes.append("unanimous")
+        elif beta.cdf(0.5, a + 1, b + 1) > 0.1:
+            routes.append("local SVM")
+        else:
+            routes.append("confident")
+            expected[at] = votes.argmax()
+    assert len(set(routes)) == 3
     model = BKNNSVM(16, uncertainty=0.1, device=device).fit(X, y)
     np.testing.assert_array_equal(model.predict(queries), expected)
     assert model.route_shares(queries) == pytest.approx({route: routes.count(route) / 300 for route in set(routes)})
+
+
+def test_a_bknnsvm_saved_with_equal_votes_keeps_them(device):
+    X, y, queries = blobs(300, spread=0.7)
+    expected = KNNSVM(16, 2, "adaptive", device=device).fit(X, y).predict(queries)
+    for at, (_, rows, _) in enumerate(neighbourhoods(X, queries, 16)):
+        counts = np.bincount(y[rows], minlength=3)
+        b, a = np.sort(counts)[-2:]
+        if beta.cdf(0.5, a + 1, b + 1) <= 0.1:
+            expected[at] = max(range(3), key=lambda c: (np.sum(y[rows[:3]] == c), counts[c]))
+    model = BKNNSVM(16, uncertainty=0.1, device=device).fit(X, y)
+    assert (model.predict(queries) != expected).any()
+    del model.weighted_
+    np.testing.assert_array_equal(model.predict(queries), expected)
+
+
+def test_bknnsvm_counts_equally_far_neighbours_equally(device):
+    model = BKNNSVM(16, device=device).fit(np.ones((16, 2)), [0] + [1] * 15)
+    assert model.predict([[1, 1], [5, 0]]).tolist() == [1, 1]
+    assert model.route_shares([[1, 1], [5, 0]])["confident"] == 1
 
 
 def test_dlsvm_runs_from_the_global_svm_to_knnsvm(device):
@@ -197,6 +224,25 @@ def test_tune_leaves_fixed_parameters_alone(device):
         "gamma_factor",
         "global_gamma",
     }
+
+
+def test_tune_gives_bknnsvm_the_svms_of_knnsvm_and_a_threshold(device):
+    X, y, _ = blobs(150)
+    grid = {"n_neighbors": (8, 16), "C": (1.0, 16.0)}
+    chosen = tune(BKNNSVM(device=device), X, y, grid=grid)
+    assert 0.01 <= chosen.pop("uncertainty") <= 0.2
+    assert chosen == tune(KNNSVM(device=device), X, y, grid=grid)
+    assert "uncertainty" not in tune(BKNNSVM(device=device), X, y, grid=grid, fixed={"uncertainty"})
+    # Where the vote alone is always right, the fastest threshold costs nothing.
+    apart = X + 100 * y[:, None]
+    assert tune(BKNNSVM(device=device), apart, y, fixed={"n_neighbors", "C", "gamma"}) == {"uncertainty": 0.2}
+
+
+def test_bknnsvm_on_satimage(data):
+    X, y, queries, truth = datasets.satimage()
+    model = BKNNSVM().fit(X, y)
+    assert model.score(queries, truth) >= 0.912
+    assert model.route_shares(queries)["local SVM"] < 0.2
 
 
 def test_satimage(data, device):

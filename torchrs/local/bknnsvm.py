@@ -1,6 +1,7 @@
 """Local SVMs only where the neighbours' vote is uncertain."""
 
 import numpy as np
+import torch
 from scipy.special import betainc
 from torch import Tensor
 
@@ -10,30 +11,36 @@ from torchrs.core.errors import check_number
 from torchrs.local.base import Neighbourhoods
 from torchrs.local.knnsvm import KNNSVM, LOCAL_SVM
 
-_VOTERS = 3
+# The votes that a neighbourhood has, however large it is.
+_VOTES = 8
+# Votes are counted in parts, so that the uncertainty can be looked up.
+_PARTS = 16
 # Its position in `ROUTES`.
 _CONFIDENT = len(KNNSVM.ROUTES)
 
 
 class BKNNSVM(KNNSVM):
-    """A pixel gets a local SVM only if the Beta posterior of its neighbour counts is uncertain.
+    """A pixel gets a local SVM only if the Beta posterior of its neighbours' votes is uncertain.
 
-    With a and b the two largest counts, the uncertainty is I_0.5(a + 1, b + 1): the probability that the
-    leading class is in truth the rarer. It runs from 0 to 0.5. Other pixels take the vote of their nearest three.
+    The neighbours share eight votes, most of which go to the nearest. With a and b the votes of the two leading
+    classes, the uncertainty is I_0.5(a + 1, b + 1): the probability that the leader is in truth the rarer. It runs
+    from 0.002 to 0.5. Other pixels take the leading class.
 
     Args:
         uncertainty: pixels above this get a local SVM.
 
-    The other parameters are `KNNSVM`'s.
+    The other parameters are `KNNSVM`'s, with other defaults for C and gamma.
     """
 
     ROUTES = (*KNNSVM.ROUTES, "confident")
+    # Model files that lack this attribute gave each neighbour one vote, and they keep their maps.
+    weighted_ = False
 
     def __init__(
         self,
         n_neighbors: int = 32,
-        C: float = 1.0,
-        gamma: float | str = "scale",
+        C: float = 2.0,
+        gamma: float | str = "adaptive",
         *,
         uncertainty: float = 0.05,
         gamma_factor: float = 1.0,
@@ -47,23 +54,56 @@ class BKNNSVM(KNNSVM):
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         check_number("uncertainty", self.uncertainty, 0, 1)
         super()._fit(features, labels)
-
-    def _safe_rivals(self, k: int) -> np.ndarray:
-        """For each a from 0 to k, how many values of b, counting from 0, leave the pixel confident."""
-        shapes = np.arange(1, k + 2)
-        uncertainties = betainc(shapes[:, None], shapes, 0.5).clip(min=np.finfo(float).tiny)
-        return (uncertainties <= self.uncertainty).sum(1)
+        self.weighted_ = True
 
     def _triage(self, near: Neighbourhoods, counts: Tensor) -> tuple[Tensor, Tensor]:
         routes, winners = super()._triage(near, counts)
-        k = near.rows.shape[1]
-        device = counts.device
-        safe = self._derived((device, k, self.uncertainty), lambda: to_tensor(self._safe_rivals(k), device))
-        largest = counts.amax(1).long()
-        runner_up = counts.scatter(1, winners[:, None], 0).amax(1)
-        confident = ((routes == LOCAL_SVM) & (runner_up < safe[largest])).nonzero()[:, 0]
-        # Ties among the three go to the class with more neighbours.
-        votes = self._count(near.select(confident).nearest(_VOTERS)) * (k + 1) + counts[confident]
-        routes[confident] = _CONFIDENT
-        winners[confident] = votes.argmax(1)
+        mixed = (routes == LOCAL_SVM).nonzero()[:, 0]
+        vote = self._weighted_vote if self.weighted_ else self._equal_vote
+        leaders, is_confident = vote(near.select(mixed))
+        routes[mixed[is_confident]] = _CONFIDENT
+        winners[mixed] = leaders
         return routes, winners
+
+    def _weighted_vote(self, near: Neighbourhoods) -> tuple[Tensor, Tensor]:
+        """Each pixel's leading class, and whether its lead is safe."""
+        weights = self._count(near, _closeness(near.distances))
+        parts = (weights / weights.sum(1, keepdim=True)).mul_(_VOTES * _PARTS).round_()
+        return weights.argmax(1), self._is_confident(parts, _VOTES, _PARTS)
+
+    def _equal_vote(self, near: Neighbourhoods) -> tuple[Tensor, Tensor]:
+        """The same with one vote a neighbour. The nearest three choose, and a tie goes to the commoner class."""
+        k = near.rows.shape[1]
+        counts = self._count(near)
+        ranks = self._count(near.nearest(3)) * (k + 1) + counts
+        return ranks.argmax(1), self._is_confident(counts, k, 1)
+
+    def _is_confident(self, tallies: Tensor, votes: int, parts: int) -> Tensor:
+        """(pixels,) from (pixels, classes) whole numbers, which count `votes` votes of `parts` parts each."""
+        device = tallies.device
+        safe = self._derived(
+            (device, votes, parts, self.uncertainty),
+            lambda: to_tensor(_safe_rivals(votes, parts, self.uncertainty), device),
+        )
+        largest, leaders = tallies.max(1)
+        runner_up = tallies.scatter(1, leaders[:, None], 0).amax(1)
+        return runner_up < safe[largest.long()]
+
+
+def _safe_rivals(votes: int, parts: int, uncertainty: float) -> np.ndarray:
+    """For each tally of the leader, how many tallies of the runner-up, counting from 0, leave the pixel confident."""
+    shapes = 1 + np.arange(votes * parts + 1) / parts
+    uncertainties = betainc(shapes[:, None], shapes, 0.5).clip(min=np.finfo(float).tiny)
+    return (uncertainties <= uncertainty).sum(1)
+
+
+def _closeness(distances: Tensor) -> Tensor:
+    """(pixels, k) weights in proportion to t^4, where t falls from 1 at the least squared distance to 0 at the largest.
+
+    Neighbours that are all equally far have equal weights.
+    """
+    nearest = distances.amin(1, keepdim=True)
+    span = (distances.amax(1, keepdim=True) - nearest).clamp_(min=torch.finfo(distances.dtype).tiny)
+    t = (nearest - distances).div_(span).add_(1)
+    # A GPU adds them up in any order, and only a sum of whole numbers below 2^24 does not depend on that.
+    return t.square_().square_().mul_(2**13).round_()

@@ -16,12 +16,16 @@ from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
 from torchrs.core.memory import chunks
 from torchrs.core.progress import job
 from torchrs.local.base import NeighbourClassifier, Neighbourhoods
+from torchrs.local.bknnsvm import BKNNSVM
 from torchrs.local.dlsvm import DLSVM
 from torchrs.local.knnsvm import KNNSVM
 from torchrs.local.search import make_index
 
 _KNN_GRID = {"n_neighbors": (1, 3, 5, 9, 15, 25, 41)}
 _LOCAL_GRID = {"n_neighbors": (32, 64, 128), "C": (1.0, 4.0, 16.0), "gamma_factor": (0.25, 0.5, 1.0, 2.0)}
+# The thresholds of BKNNSVM, fastest first, and the accuracy that a faster one may cost.
+_UNCERTAINTIES = (0.2, 0.1, 0.05, 0.02, 0.01)
+_TOLERATED_LOSS = 0.002
 # Held-out samples that score each candidate.
 _MOST_TESTS = 5000
 
@@ -41,11 +45,12 @@ def tune(
     Neighbours are searched once, for the largest k. Unless gamma is fixed it becomes "adaptive", and its factor
     is searched. Samples of one of the `groups` are always in the same fold; without groups, samples are dealt
     into the folds in turn. `grid` replaces the values tried for n_neighbors, C and gamma_factor.
+    `BKNNSVM` then gets the highest uncertainty that costs at most 0.2 points of accuracy.
     """
     is_local = isinstance(estimator, KNNSVM)
     default_grid = _LOCAL_GRID if is_local else _KNN_GRID
     grid = {name: values for name, values in (grid or default_grid).items() if name not in fixed}
-    chosen = {}
+    chosen: dict[str, Any] = {}
     if "gamma" in fixed:
         grid.pop("gamma_factor", None)
     elif is_local:
@@ -54,7 +59,8 @@ def tune(
         chosen |= _tune_global(estimator, X, y, groups, fixed)
         # The pixels that it passes on are classified as by KNNSVM.
         estimator = KNNSVM(**{name: getattr(estimator, name) for name in KNNSVM().get_params()})
-    if not grid:
+    tunes_threshold = isinstance(estimator, BKNNSVM) and "uncertainty" not in {*fixed, *grid}
+    if not grid and not tunes_threshold:
         return chosen
 
     trial = clone(estimator)
@@ -65,15 +71,37 @@ def tune(
         groups = np.arange(len(trial.labels_))
     splits = resolve_splits(cv, trial.labels_, to_numpy(groups))
     scores = np.zeros([len(values) for values in grid.values()])
-    if splits:
-        largest_k = max(grid.get("n_neighbors", [trial.n_neighbors]))
-        near, truth = _held_out(trial, splits, largest_k, resolve_device(trial.device, X))
-        with job("Cross-validating", scores.size) as report:
-            for number, values in enumerate(itertools.product(*grid.values())):
-                trial.set_params(**dict(zip(grid, values, strict=True)))
-                scores.flat[number] = _accuracy(trial, near, truth)
-                report(number + 1)
-    return chosen | {name: grid[name][at] for name, at in zip(grid, best_on_grid(scores), strict=True)}
+    if not splits:
+        return chosen | _best(grid, scores)
+
+    largest_k = max(grid.get("n_neighbors", [trial.n_neighbors]))
+    near, truth = _held_out(trial, splits, largest_k, resolve_device(trial.device, X))
+    if tunes_threshold:
+        # The SVMs' parameters are chosen as for KNNSVM, where they decide every pixel of a mixed neighbourhood.
+        trial.set_params(uncertainty=0)
+    with job("Cross-validating", scores.size) as report:
+        for number, values in enumerate(itertools.product(*grid.values())):
+            trial.set_params(**dict(zip(grid, values, strict=True)))
+            scores.flat[number] = _accuracy(trial, near, truth)
+            report(number + 1)
+    chosen |= _best(grid, scores)
+    if tunes_threshold:
+        chosen["uncertainty"] = _fastest_threshold(trial.set_params(**chosen), near, truth)
+    return chosen
+
+
+def _best(grid: dict[str, Any], scores: np.ndarray) -> dict[str, Any]:
+    """The values at the best of the scores, which have one axis for each parameter of the grid."""
+    if not grid:
+        return {}
+    return {name: grid[name][at] for name, at in zip(grid, best_on_grid(scores), strict=True)}
+
+
+def _fastest_threshold(model: NeighbourClassifier, near: Neighbourhoods, truth: Tensor) -> float:
+    """The highest uncertainty that is about as accurate as the best."""
+    scores = {value: _accuracy(model.set_params(uncertainty=value), near, truth) for value in _UNCERTAINTIES}
+    enough = max(scores.values()) - _TOLERATED_LOSS
+    return max(value for value, score in scores.items() if score >= enough)
 
 
 def _held_out(
