@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist, pdist
 from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs, saved_and_loaded
 
@@ -13,7 +14,7 @@ from torchrs.fuzzy import FuzzyCMeans
 
 
 @pytest.mark.filterwarnings("ignore:Some fuzzy c-means centres collapsed")
-@parametrize_with_checks([FuzzyCMeans(3, n_init=1)])
+@parametrize_with_checks([FuzzyCMeans(3, n_init=1), FuzzyCMeans("auto", max_clusters=4, n_init=1)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -70,6 +71,33 @@ def test_identical_samples_and_too_few_steps_are_reported():
         FuzzyCMeans(3, max_iter=2, random_state=0).fit(blobs()[0])
 
 
+@pytest.mark.parametrize("count", range(2, 13))
+def test_auto_finds_the_number_of_clusters(count):
+    sizes = np.random.default_rng(count).integers(40, 160, count).tolist()
+    X, y = make_blobs(sizes, 3 + count % 4, cluster_std=0.5, random_state=count)
+    model = FuzzyCMeans("auto", n_init=2, random_state=0).fit(X)
+    assert len(model.cluster_centers_) == count
+    assert adjusted_rand_score(y, model.labels_) > 0.98
+    # Calinski and Harabasz's index is another function of the same two sums of squares.
+    between_over_within = calinski_harabasz_score(X, model.labels_) * (count - 1) / (len(X) - count)
+    assert model.validity_[count] == pytest.approx(count / between_over_within, rel=0.02)
+
+
+@pytest.mark.parametrize("centres", [[[0], [8], [20]], [[0, 0], [9, 0]]])
+def test_auto_does_not_cut_up_clusters_of_one_or_two_features(centres):
+    X, _ = make_blobs(600, centers=centres, random_state=0)
+    assert len(FuzzyCMeans("auto", n_init=1, random_state=0).fit(X).cluster_centers_) == len(centres)
+
+
+def test_auto_on_few_distinct_values_and_given_centres(device):
+    colours = np.array([[0, 0, 9], [200, 10, 10], [10, 90, 10]], np.uint8)
+    for count in (1, 2, 3):
+        X = colours[np.arange(90) % count]
+        model = saved_and_loaded(FuzzyCMeans("auto", random_state=0, device=device).fit(X))
+        assert model.predict_proba(X).shape == (90, count)
+    assert len(FuzzyCMeans("auto", init=colours[:2], device=device).fit(X).cluster_centers_) == 2
+
+
 def test_tensors_and_saving(device):
     X = torch.tensor(blobs()[0], device=device)
     with torch.device("meta"):
@@ -80,7 +108,17 @@ def test_tensors_and_saving(device):
 
 
 @pytest.mark.parametrize(
-    "parameters", [{"m": 1}, {"m": "soft"}, {"n_clusters": 121}, {"init": "random"}, {"init": np.zeros((2, 4))}]
+    "parameters",
+    [
+        {"m": 1},
+        {"m": "soft"},
+        {"n_clusters": 121},
+        {"init": "random"},
+        {"init": np.zeros((2, 4))},
+        {"n_clusters": "many"},
+        {"n_clusters": 2.5},
+        {"max_clusters": 1},
+    ],
 )
 def test_bad_parameters_are_named(parameters):
     with pytest.raises(TorchrsError, match=rf"\b{next(iter(parameters))}\b"):

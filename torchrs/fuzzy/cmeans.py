@@ -1,5 +1,6 @@
 """Fuzzy c-means clustering."""
 
+import math
 import warnings
 from typing import Any, NamedTuple, Self
 
@@ -34,6 +35,9 @@ _FUZZIFIERS = (2.0, 1.5, 1.25, 1.1, 1.05)
 # Two centres have collapsed when they are nearer than this share of the smaller cluster's radius.
 _COLLAPSED = 0.1
 _START_SAMPLES = 10_000
+# n_clusters="auto" compares its counts on so many samples, with runs that end at this `tol`.
+_SEARCH_SAMPLES = 4000
+_SEARCH_TOL = 1e-3
 # A step passes over each chunk several times, so on a CPU it should stay in the cache.
 _CPU_BYTES = 2 << 20
 
@@ -99,11 +103,27 @@ def c_means(samples: Tensor, centres: Tensor, m: float, max_iter: int, least_mov
     return Partition(centres, costs, masses, steps, converged)
 
 
+def wb_index(samples: Tensor, centres: Tensor) -> float:
+    """Clusters times the sum of squares within them, over that between them. Lower is better.
+
+    Each sample counts for its nearest centre alone, so that runs with different fuzzifiers can be compared.
+    With one or two features the count is squared, because there even cutting up a single Gaussian can lower the sum
+    within as fast as the count grows.
+    """
+    total = float(samples.double().var(0, correction=0).sum())
+    within = float(pairwise(centres.float(), samples).amin(0).double().mean())
+    # Without a floor, rounding would choose among the counts that fit the samples exactly.
+    within = max(within, 1e-9 * total)
+    penalty = len(centres) ** (2 if samples.shape[1] <= 2 else 1)
+    return penalty * within / (total - within) if within < total else math.inf
+
+
 class FuzzyCMeans(ClusterMixin, Labeller):
     """Minimise the sum of u^m |x - centre|^2 over centres and memberships u, which sum to 1 for each sample.
 
     Args:
-        n_clusters: from 1 to 512.
+        n_clusters: from 1 to 512; or "auto" for the count with the least `wb_index`, or for as many as `init` has.
+        max_clusters: "auto" tries every count from 2 to this, but to no more than the root of the number of samples.
         m: the fuzzifier, from 1.01 to 10; or "auto" for 2, lowered as far as needed to keep the centres apart.
         init: "k-means++", or the (clusters, features) centres to start from.
         n_init: how many k-means++ starts run on up to 10,000 samples. The best goes on with all of them.
@@ -116,6 +136,7 @@ class FuzzyCMeans(ClusterMixin, Labeller):
     Attributes:
         cluster_centers_: (clusters, features); from k-means++ starts, in order of rising sum.
         m_: the fuzzifier in use.
+        validity_: the index of each count that "auto" tried, by count.
         labels_, objective_, n_iter_: the training samples' clusters, the sum at the last step, and the steps.
     """
 
@@ -123,8 +144,9 @@ class FuzzyCMeans(ClusterMixin, Labeller):
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | str = 8,
         *,
+        max_clusters: int = 16,
         m: float | str = "auto",
         init: str | Array = "k-means++",
         n_init: int = 4,
@@ -134,6 +156,7 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         device: Device = "auto",
     ) -> None:
         self.n_clusters = n_clusters
+        self.max_clusters = max_clusters
         self.m = m
         self.init = init
         self.n_init = n_init
@@ -156,12 +179,15 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         few = samples
         if len(samples) > _START_SAMPLES:
             few = samples[to_tensor(random.randint(len(samples), size=_START_SAMPLES), samples.device)]
-        if isinstance(self.init, str):
-            starts = [self._random_start(few, random) for _ in range(self.n_init)]
-        else:
+        self.validity_: dict[int, float] = {}
+        if not isinstance(self.init, str):
             starts = [centred(self._given_start(features), centre, torch.float64) / spread]
             few = samples
-        best, self.m_ = self._best_run(few, starts)
+        elif self.n_clusters == "auto":
+            starts = [self._choose_centres(few, random)]
+        else:
+            starts = self._random_starts(few, int(self.n_clusters), random)
+        best, self.m_ = self._best_run(few, starts, self.tol)
         if few is not samples:
             best = c_means(samples, best.centres, self.m_, self.max_iter, self.tol)
         self._warn(best)
@@ -177,7 +203,10 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         return self
 
     def _check_parameters(self, samples: int) -> None:
-        check_number("n_clusters", self.n_clusters, 1, MAX_CLASSES, whole=True)
+        check_positive("n_clusters", self.n_clusters, ("auto",))
+        if self.n_clusters != "auto":
+            check_number("n_clusters", self.n_clusters, 1, MAX_CLASSES, whole=True)
+        check_number("max_clusters", self.max_clusters, 2, MAX_CLASSES, whole=True)
         check_positive("m", self.m, ("auto",))
         if self.m != "auto":
             check_number("m", self.m, 1.01, 10)
@@ -186,26 +215,46 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         check_number("n_init", self.n_init, 1, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", self.tol, 0)
-        if samples < self.n_clusters:
+        if self.n_clusters != "auto" and samples < int(self.n_clusters):
             raise TorchrsError(f"n_samples={samples} is below n_clusters={self.n_clusters}. Ask for fewer clusters.")
 
-    def _best_run(self, samples: Tensor, starts: list[Tensor]) -> tuple[Partition, float]:
+    def _choose_centres(self, samples: Tensor, random: np.random.RandomState) -> Tensor:
+        """The centres of the count with the least index. Samples that no count keeps apart are one cluster."""
+        samples = samples[to_tensor(random.permutation(len(samples))[:_SEARCH_SAMPLES], samples.device)]
+        # As the clusters approach the samples in number, the index falls to 0 on any data.
+        most = min(self.max_clusters, math.isqrt(len(samples)))
+        best = samples.mean(0, keepdim=True)
+        least = math.inf
+        for count in range(2, most + 1):
+            run, _ = self._best_run(samples, self._random_starts(samples, count, random), _SEARCH_TOL)
+            index = math.inf if run.collapsed() else wb_index(samples, run.centres)
+            self.validity_[count] = index
+            if index < least:
+                best, least = run.centres, index
+        return best
+
+    def _best_run(self, samples: Tensor, starts: list[Tensor], tol: float) -> tuple[Partition, float]:
         """The run of least cost and its fuzzifier, which is the first to keep the centres apart."""
         fuzzifiers = _FUZZIFIERS if self.m == "auto" else (float(self.m),)
         for m in fuzzifiers:
-            runs = (c_means(samples, start, m, self.max_iter, self.tol) for start in starts)
+            runs = (c_means(samples, start, m, self.max_iter, tol) for start in starts)
             best = min(runs, key=lambda run: (run.collapsed(), float(run.costs.sum())))
             if not best.collapsed():
                 break
         return best, m
 
-    def _random_start(self, samples: Tensor, random: np.random.RandomState) -> Tensor:
-        centres, _ = kmeans_plusplus(to_numpy(samples), self.n_clusters, random_state=random)
-        return to_tensor(centres, samples.device)
+    def _random_starts(self, samples: Tensor, count: int, random: np.random.RandomState) -> list[Tensor]:
+        on_host = to_numpy(samples)
+        starts = [kmeans_plusplus(on_host, count, random_state=random)[0] for _ in range(self.n_init)]
+        return [to_tensor(centres, samples.device) for centres in starts]
+
+    def _count(self, centres: Array) -> int:
+        """How many centres there should be."""
+        return len(centres) if self.n_clusters == "auto" else int(self.n_clusters)
 
     def _given_start(self, features: Tensor) -> Tensor:
         start = to_features(self.init, features.device)
-        shape = (self.n_clusters, features.shape[1])
+        shape = (self._count(start), features.shape[1])
         if start.shape != shape:
             raise TorchrsError(f"init has shape {tuple(start.shape)}, but (n_clusters, features) is {shape}.")
         return start
@@ -223,7 +272,8 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         return 64 + 32 * len(self.cluster_centers_)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
-        check_shape("cluster_centers_", self.cluster_centers_, (self.n_clusters, self.n_features_in_))
+        shape = (self._count(self.cluster_centers_), self.n_features_in_)
+        check_shape("cluster_centers_", self.cluster_centers_, shape)
         centres = to_tensor(self.cluster_centers_, features.device)
         origin = find_centre(centres)
         distances = pairwise(centred(centres, origin, torch.float32), centred(features, origin, torch.float32))
