@@ -85,11 +85,42 @@ def test_the_feature_raster_is_the_transform_of_the_whole_image(holed):
     assert "label" in run("features", "scene.tif", "--features", "matched", "-o", "b.tif", status=1).stderr
 
 
-@pytest.mark.parametrize("words", [("--method", "gmm-uc"), ("--method", "fcm", "-p", "n_clusters=3")])
+@pytest.mark.parametrize(
+    "words", [("--method", "gmm-uc"), ("--method", "fcm"), ("--method", "fcm", "-p", "n_clusters=3")]
+)
 def test_clusters_find_the_stripes(job, words):
     run("cluster", "scene.tif", "-o", "map.tif", "--proba", "p.tif", *words)
     assert adjusted_rand_score(job.ravel(), read_raster("map.tif").ravel()) > 0.99
     np.testing.assert_array_equal(read_raster("p.tif").argmax(0) + 1, read_raster("map.tif")[0])
+
+
+def test_c_means_says_what_it_chose_and_when_it_is_capped(job):
+    words = ("cluster", "scene.tif", "--method", "fcm", "-o", "map.tif", "--overwrite")
+    said = run(*words).stderr
+    assert "chose 3 cluster" in said
+    assert "cap" not in said
+    assert "cap of 2 clusters" in run(*words, "-p", "max_clusters=2").stderr
+    assert "too few pixels" in run(*words, "--samples", "8").stderr
+    assert "chose" not in run(*words, "-p", "n_clusters=2").stderr
+    assert "leave out" in run(*words, "-p", "n_clusters=2", "-p", "max_clusters=4", status=1).stderr
+
+
+def test_clusters_like_a_class_are_mapped_as_it(job):
+    write_vectors("few.gpkg", [box(0, 80, 2, 2), box(0, 0, 2, 2)], id=[3, 3])
+    run("cluster", "scene.tif", "-o", "map.tif", "--labels", "few.gpkg", "--proba", "p.tif")
+    np.testing.assert_array_equal(read_raster("map.tif")[0], np.where(job == 20, 4, 3))
+    assert len(read_raster("p.tif")) == 2
+    model, _ = torchrs.cluster("scene.tif", labels="few.gpkg", params={"merge": False})
+    assert len(set(model.legend.colours)) == 3
+    assert sum("like" in name for name in model.legend.names) == 1
+    assert "give --labels" in run("cluster", "scene.tif", "-o", "b.tif", "-p", "merge=false", status=1).stderr
+
+
+def test_a_class_without_a_cluster_is_pointed_out(job, caplog):
+    write_vectors("few.gpkg", [box(0, 0, 4, 4), box(10, 0, 2, 2)], id=[3, 9])
+    model, _ = torchrs.cluster("scene.tif", labels="few.gpkg")
+    assert 9 not in model.codes
+    assert "No cluster resembles" in caplog.text
 
 
 def test_a_few_labels_name_the_clusters(job):

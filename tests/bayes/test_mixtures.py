@@ -181,6 +181,32 @@ def test_a_few_labels_name_the_components():
     assert_finds_the_clusters(model.predict(X), X, y)
 
 
+def test_merged_components_add_their_probabilities(device):
+    X, y = clusters(4, 3)
+    given = np.full(len(y), -1)
+    for label, number in ((0, 7), (2, 7), (3, 5)):
+        given[np.flatnonzero(y == label)[:5]] = number
+    apart = GMMUC(6, device=device).fit(X, given)
+    merged = saved_and_loaded(GMMUC(6, merge=True, device=device).fit(X, given))
+    assert sorted(apart.cluster_classes_) == [-1, 5, 7, 7]
+    assert sorted(merged.cluster_classes_) == [-1, 5, 7]
+    queries = np.random.default_rng(0).uniform(X.min(0), X.max(0), (2000, X.shape[1]))
+    expected = apart.predict_proba(queries) @ (apart.component_classes_[:, None] == merged.cluster_classes_)
+    np.testing.assert_allclose(merged.predict_proba(queries), expected, atol=1e-4)
+    np.testing.assert_array_equal(merged.predict(queries), expected.argmax(1))
+
+
+def test_a_stray_label_does_not_name_a_component():
+    X, y = clusters(3, 3)
+    given = np.full(len(y), -1)
+    given[np.flatnonzero(y == 0)[:40]] = 4
+    given[np.flatnonzero(y == 1)[:1]] = 4
+    model = GMMUC(6, merge=True).fit(X, given)
+    true_means = [X[y == label].mean(0) for label in range(3)]
+    assert model.cluster_classes_[model.predict(true_means)].tolist() == [4, -1, -1]
+    assert len(model.cluster_classes_) == 3
+
+
 def test_labels_set_the_fewest_components():
     X = np.random.default_rng(0).normal(size=(300, 2))
     given = np.where(abs(X[:, 0]) > 1.5, X[:, 0] > 0, -1)
@@ -220,6 +246,7 @@ def test_triton_kernels_through_the_estimator(interpreter):
         (GaussianMixture(precisions_init=np.eye(4)), None, "precisions_init has shape"),
         (GMMUC(2, min_components=3), None, "max_components"),
         (GMMUC(), ["water"] * 120, "whole number"),
+        (GMMUC(merge="no"), None, "merge"),
         (GMMUC(), [0, 1], "each of the 120"),
     ],
 )

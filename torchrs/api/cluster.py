@@ -25,9 +25,9 @@ from torchrs.tiles.engine import Run
 
 
 @documented(
-    method='"gmm-uc" or "fcm".',
+    method='"gmm-uc" or "fcm". Both choose the number of clusters, unless `params` has "n_clusters".',
     samples="the random pixels to learn from.",
-    labels='a few labels that guide the start of "gmm-uc". A cluster that they name takes that class\'s code.',
+    labels='a few labels that guide the start of "gmm-uc". Clusters that resemble a class are mapped as it.',
     per_class="the most labelled pixels of a class; by default 200.",
 )
 def cluster(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,8 @@ def fit_clusters(
     """Find clusters among `count` random pixels. Returns the model, and the scene with the bands that it uses."""
     owned = split_parameters(params, steps)
     stack = build_stack(steps, owned, device, seed)
-    parameters = _with_fixed_size(owned[""]) if method == "gmm-uc" else owned[""]
+    is_mixture = method == "gmm-uc"
+    parameters = _mixture_parameters(owned[""], labels) if is_mixture else _c_means_parameters(owned[""])
     estimator = build(CLUSTERERS, method, parameters, device, seed)
     if labels.labels is not None and not estimator.TAGS.takes_guides:
         raise TorchrsError(f"{method} cannot use labels. Leave them out, or use --method gmm-uc.")
@@ -55,17 +57,33 @@ def fit_clusters(
     pipeline = Pipeline.fit(stack, estimator, samples.chips(stack.halo), y, supervised=False)
 
     fitted = pipeline.estimator
-    if method == "gmm-uc" and fitted.min_components < fitted.max_components == fitted.n_components_:
-        log.warning(
-            f"gmm-uc stopped at its cap of {fitted.max_components} clusters, and the scene may hold more. Raise the cap"
-            " with -p max_components=N, or choose the number with -p n_clusters=N."
-        )
-    codes, legend = _name(
-        fitted.component_classes_ if fitted.TAGS.takes_guides else np.full(fitted.n_clusters, -1), known
-    )
+    if is_mixture:
+        _tell_of_mixture(fitted, known)
+        classes = fitted.cluster_classes_
+    else:
+        _tell_of_c_means(fitted)
+        classes = np.full(len(fitted.cluster_centers_), -1)
+    codes, legend = _name(classes, known)
     legend = replace(legend, numbered=known.numbered)
     bands = TrainingBands.of(scene, samples.X)
     return Model(method, pipeline, codes, legend, bands, {}, sources=absolute(samples.files)), scene
+
+
+def _c_means_parameters(params: Parameters) -> Parameters:
+    """The number of clusters is chosen from the data unless it is given."""
+    params = {"n_clusters": "auto", **params}
+    is_chosen = params["n_clusters"] == "auto" and isinstance(params.get("init", ""), str)
+    if "max_clusters" in params and not is_chosen:
+        raise TorchrsError("n_clusters or init fixes the number of clusters, so leave out max_clusters.")
+    return params
+
+
+def _mixture_parameters(params: Parameters, labels: LabelOptions) -> Parameters:
+    """The clusters of a labelled class are merged unless that is turned off."""
+    is_guided = labels.labels is not None
+    if "merge" in params and not is_guided:
+        raise TorchrsError("merge joins the clusters of each labelled class, so give --labels or leave it out.")
+    return _with_fixed_size({"merge": is_guided, **params})
 
 
 def _with_fixed_size(params: Parameters) -> Parameters:
@@ -81,6 +99,45 @@ def _with_fixed_size(params: Parameters) -> Parameters:
     return others | limits
 
 
+def _tell_of_c_means(fitted: Any) -> None:
+    """Say how many clusters were chosen, if there was a choice."""
+    if not fitted.validity_:
+        return
+    count = len(fitted.cluster_centers_)
+    most = max(fitted.validity_)
+    log.info(f"fcm chose {count} cluster(s), after trying 2 to {most}.")
+    if count == fitted.max_clusters:
+        _warn_of_cap("fcm", count, "max_clusters")
+    elif count == most:
+        log.warning(
+            f"fcm has too few pixels to try more than {count} clusters, and the scene may hold more. Raise --samples,"
+            " or choose the number with -p n_clusters=N."
+        )
+
+
+def _tell_of_mixture(fitted: Any, known: Legend) -> None:
+    """Say whether the size is at its cap, and what became of the labelled classes."""
+    count = fitted.n_components_
+    if fitted.min_components < fitted.max_components == count:
+        _warn_of_cap("gmm-uc", count, "max_components")
+    classes = fitted.component_classes_
+    if fitted.merge:
+        log.info(f"{np.sum(classes >= 0)} of the {count} clusters resemble a labelled class, and are mapped as it.")
+    missing = [known.title(code) for position, code in enumerate(known.codes) if position not in classes]
+    if missing:
+        log.warning(
+            f"No cluster resembles {', '.join(missing)}, which the map therefore lacks. Ask for more clusters with"
+            " -p n_clusters=N, or use torchrs classify."
+        )
+
+
+def _warn_of_cap(method: str, cap: int, parameter: str) -> None:
+    log.warning(
+        f"{method} stopped at its cap of {cap} clusters, and the scene may hold more. Raise the cap with"
+        f" -p {parameter}=N, or choose the number with -p n_clusters=N."
+    )
+
+
 def _name(classes: np.ndarray, known: Legend) -> tuple[tuple[int, ...], Legend]:
     """A code for each cluster, from the position in `known` of the class that names it, or -1."""
     codes: list[int] = []
@@ -94,4 +151,6 @@ def _name(classes: np.ndarray, known: Legend) -> tuple[tuple[int, ...], Legend]:
             names[spare] = f"cluster {spare}{likeness}"
             codes.append(spare)
             spare += 1
-    return tuple(codes), known.updated(Legend.of(names)).only(codes)
+    # Coloured together with the classes, the clusters do not start again from the first class's colour.
+    coloured = Legend.of(known.names_by_code | names).only([*known.codes, *names])
+    return tuple(codes), coloured.updated(known).only(codes)
