@@ -19,14 +19,18 @@ PROVING = ContextVar("proving", default=False)
 class Kernel(NamedTuple):
     """A kernel as a function of gamma and of a measure m between two samples.
 
-    A radial kernel is exp(-gamma m) of the squared distance; any other is (gamma m + coef0) ** degree of the
-    dot product. With `precomputed`, a table of samples holds the measures instead of features.
+    A radial kernel is exp(-gamma m) of the squared distance, or with a degree of 2 exp(-gamma sqrt(m)). Any other
+    is (gamma m + coef0) ** degree of the dot product. With `precomputed`, a table of samples holds the measures
+    instead of features.
     """
 
     radial: bool = True
     degree: int = 1
     coef0: float = 0.0
     precomputed: bool = False
+
+
+LAPLACIAN = Kernel(degree=2)
 
 
 def backend(device: torch.device) -> str:

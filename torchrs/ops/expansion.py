@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchrs.core.arrays import Array, centred
-from torchrs.ops import Kernel
+from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import expand_centres, expand_queries
 
@@ -20,10 +20,11 @@ def may_expand(table: Tensor, kernel: Kernel, gamma: float, weight: float, max_e
     That halves their cost, but gives each kernel value a relative error of about eps gamma |z|^2. `weight` is the
     root of the sum of the squared coefficients, which turns this into the error of a sum.
     """
-    if kernel != Kernel() or table.shape[1] < MANY_FEATURES or not len(table):
+    if kernel not in (Kernel(), LAPLACIAN) or table.shape[1] < MANY_FEATURES or not len(table):
         return False
     longest = float(torch.linalg.vector_norm(table, dim=1).max())
-    relative_error = torch.finfo(table.dtype).eps * gamma * longest**2
+    distance_error = torch.finfo(table.dtype).eps * longest**2
+    relative_error = gamma * distance_error ** (1 / kernel.degree)
     return relative_error * max(weight, 1.0) <= max_error
 
 

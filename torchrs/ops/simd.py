@@ -266,6 +266,12 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    """The square root, lane by lane."""
+    return _operation(vector, (vector,), lambda builder, x: _llvm(builder, "sqrt", x.type, x))
+
+
+@intrinsic
 def exp2(_: Any, vector: Any) -> Any:
     """2 ** x for x <= 0, to the precision of the dtype and exact at 0.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from torchrs.ops import Kernel
+from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import expand_centres, expand_queries
 from torchrs.ops.proof.claims import TOLERANCE, Claim, kernel_matrix, measures, normal
@@ -19,6 +19,7 @@ def claims(device: torch.device) -> Iterator[Claim]:
     yield _claim(device, torch.float32, Kernel(), features=3, length=MANY_QUERIES, centres=7)
     yield _claim(device, torch.float32, Kernel(), features=19, centres=11, indexed=True)
     yield _claim(device, torch.float32, Kernel(), features=19, expanded=True)
+    yield _claim(device, torch.float32, LAPLACIAN, features=19, expanded=True)
     yield _claim(device, torch.float64, Kernel(radial=False, degree=3, coef0=0.5), features=3, centres=11)
     yield _claim(device, torch.float64, Kernel(precomputed=True), features=3, indexed=True)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchrs.ops import Kernel
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.simd import WIDE_BYTES, Pointer, Vector, exp2, load, pointer, store, wide, width
+from torchrs.ops.simd import WIDE_BYTES, Pointer, Vector, exp2, load, maximum, pointer, sqrt, store, wide, width
 
 LOG2_E = math.log2(math.e)
 _TASK_ROWS = 1024
@@ -82,6 +82,9 @@ def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any
 def kernel_values(measures: Vector, kernel: Kernel, gamma: float) -> Vector:
     """Turn measures into kernel values."""
     if kernel.radial:
+        if kernel.degree == 2:
+            # An expanded square can come out just below 0.
+            measures = sqrt(maximum(measures, 0.0))
         return exp2(measures * (-LOG2_E * gamma))
     base = values = measures * gamma + kernel.coef0
     for _ in range(1, kernel.degree):

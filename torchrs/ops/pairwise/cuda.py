@@ -85,6 +85,9 @@ def kernel_values(
     measures: tl.tensor, gamma: tl.tensor, RADIAL: tl.constexpr, DEGREE: tl.constexpr, COEF0: tl.constexpr
 ) -> tl.tensor:
     if RADIAL:
+        if DEGREE == 2:
+            # An expanded square can come out just below 0.
+            measures = tl.sqrt(tl.maximum(measures, 0.0))
         values = tl.exp2(gamma * -_LOG2_E * measures)
     else:
         base = gamma * measures + COEF0

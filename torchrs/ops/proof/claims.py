@@ -53,8 +53,10 @@ def measures(a: np.ndarray, b: np.ndarray, radial: bool) -> np.ndarray:
 
 def kernel_matrix(a: np.ndarray, b: np.ndarray, kernel: Kernel, gamma: float) -> np.ndarray:
     """(rows of a, rows of b) kernel values."""
-    scaled = gamma * measures(a, b, kernel.radial)
-    return np.exp(-scaled) if kernel.radial else (scaled + kernel.coef0) ** kernel.degree
+    measured = measures(a, b, kernel.radial)
+    if kernel.radial:
+        return np.exp(-gamma * measured ** (1 / kernel.degree))
+    return (gamma * measured + kernel.coef0) ** kernel.degree
 
 
 def windows(planes: np.ndarray, size: int, outside: float) -> np.ndarray:
