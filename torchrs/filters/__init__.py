@@ -6,6 +6,7 @@ from torchrs.filters.chips import Chip, select, spectra
 from torchrs.filters.indices import Indices
 from torchrs.filters.matched import MatchedFilters
 from torchrs.filters.morphology import Morphology
+from torchrs.filters.pretrained import Pretrained
 from torchrs.filters.stack import FeatureStack
 from torchrs.filters.swarm import SwarmResult, particle_swarm
 from torchrs.filters.texture import Texture
@@ -19,6 +20,7 @@ __all__ = [
     "Indices",
     "MatchedFilters",
     "Morphology",
+    "Pretrained",
     "SwarmResult",
     "Texture",
     "particle_swarm",

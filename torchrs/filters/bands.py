@@ -16,7 +16,7 @@ from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.filters.base import FeatureStep
 from torchrs.filters.chips import Chip, spectra
-from torchrs.filters.components import principal_axes, project
+from torchrs.filters.components import principal_axes, project, shared_deviation
 from torchrs.filters.separability import class_numbers, forward_selection
 
 
@@ -112,6 +112,9 @@ class PCA(SpectralStep):
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
         offsets = -self.components_ @ self.mean_
         return project(image, valid, np.column_stack([self.components_, offsets]))
+
+    def scales(self, deviations: np.ndarray, others: int) -> np.ndarray:
+        return shared_deviation(deviations, len(deviations))
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         return [f"pc{number + 1}" for number in range(self.n_components_)]

@@ -17,7 +17,7 @@ from torchrs.core.estimator import Estimator
 from torchrs.core.folds import block_numbers
 from torchrs.core.memory import large_empty
 from torchrs.filters.chips import Chip, in_order, spectra
-from torchrs.filters.planes import blanked, checked_image, new_planes
+from torchrs.filters.planes import Origin, Part, blanked, checked_image, new_planes, with_halo
 
 # The side of the tiles in which `transform` works.
 _TILE = 1024
@@ -33,6 +33,14 @@ class FeatureStep(Estimator):
 
     # A spatial step gives only its new features. Any other gives what replaces its input.
     SPATIAL: ClassVar[bool] = True
+
+    @property
+    def sees_scene(self) -> bool:
+        """Whether the step looks at the scene itself: at its own bands, and on a lattice that is fixed to it.
+
+        Such a step implements `apply_part`. A `FeatureStack` gives it the bands from before the spectral steps.
+        """
+        return False
 
     @property
     def halo(self) -> int:
@@ -56,6 +64,19 @@ class FeatureStep(Estimator):
     def fill(self, image: Tensor, valid: Tensor, out: Tensor) -> None:
         """`apply`, into contiguous planes that the caller has."""
         out.copy_(self.apply(image, valid))
+
+    def apply_part(self, image: Tensor, valid: Tensor, part: Part, origin: Origin) -> Tensor:
+        """`apply` for only a part of an array that lies at `origin` in its scene. `apply` takes that to be (0, 0)."""
+        around, inner = with_halo(part, self.halo, valid.shape)
+        return self.apply(image[:, *around], valid[around])[:, *inner]
+
+    def rehearse(self, image: Tensor, valid: Tensor) -> Tensor:
+        """`apply`, to check a step that was loaded. It uses nothing from outside the model file."""
+        return self.apply(image, valid)
+
+    def scales(self, deviations: np.ndarray, others: int) -> np.ndarray:
+        """What to divide the outputs by, given their standard deviations and how many features stand beside them."""
+        return deviations
 
     @property
     def outputs(self) -> int:
@@ -119,9 +140,20 @@ class FeatureStep(Estimator):
         result[:kept_bands] = pixels[:kept_bands]
         if pixels.device == device and usable.numel() <= _TILE**2:
             self.fill(pixels, usable, result[kept_bands:])
+        elif self.sees_scene:
+            self._fill_by_parts(pixels, usable, result[kept_bands:], device)
         else:
             self._fill_by_tiles(pixels, usable, result[kept_bands:], device)
         return like(blanked(result, usable), image)
+
+    def _fill_by_parts(self, image: Tensor, valid: Tensor, out: Tensor, device: torch.device) -> None:
+        """`apply_part`, with one tile and its halo on `device` at a time."""
+        height, width = valid.shape
+        for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
+            tile = slice(top, top + _TILE), slice(left, left + _TILE)
+            around, inner = with_halo(tile, self.halo, valid.shape)
+            origin = around[0].start, around[1].start
+            out[:, *tile] = self.apply_part(image[:, *around].to(device), valid[around].to(device), inner, origin)
 
     def _fill_by_tiles(self, image: Tensor, valid: Tensor, out: Tensor, device: torch.device) -> None:
         """`fill`, with one tile and its halo on `device` at a time."""
@@ -130,15 +162,12 @@ class FeatureStep(Estimator):
         most_pixels = math.prod(min(size, _TILE + 2 * halo) for size in valid.shape)
         buffer = large_empty((len(out) * most_pixels,), torch.float32, device)
         for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
-            above = min(top, halo)
-            before = min(left, halo)
-            rows = slice(top - above, top + _TILE + halo)
-            cols = slice(left - before, left + _TILE + halo)
-            mask = valid[rows, cols].to(device)
-            tile = buffer[: len(out) * mask.numel()].view(-1, *mask.shape)
-            self.fill(image[:, rows, cols].to(device), mask, tile)
-            without_halo = tile[:, above : above + _TILE, before : before + _TILE]
-            out[:, top : top + _TILE, left : left + _TILE] = without_halo
+            tile = slice(top, top + _TILE), slice(left, left + _TILE)
+            around, inner = with_halo(tile, halo, valid.shape)
+            mask = valid[around].to(device)
+            planes = buffer[: len(out) * mask.numel()].view(-1, *mask.shape)
+            self.fill(image[:, *around].to(device), mask, planes)
+            out[:, *tile] = planes[:, *inner]
 
 
 def _one_a_sample(name: str, values: Any, samples: int) -> np.ndarray | None:

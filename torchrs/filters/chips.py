@@ -7,6 +7,10 @@ import torch
 from torch import Tensor
 
 from torchrs.core.arrays import to_tensor
+from torchrs.filters.planes import Origin, with_halo
+
+# The training pixels in one square of this side share a chip, unless their halo is wider than it.
+CELL = 128
 
 
 class Chip(NamedTuple):
@@ -17,7 +21,7 @@ class Chip(NamedTuple):
     rows: Tensor  # (samples,) int64 positions of the training pixels, which are valid
     cols: Tensor
     samples: Tensor  # (samples,) int64, their numbers in y
-    origin: tuple[int, int] = (0, 0)  # the row and column in the scene of the first pixel
+    origin: Origin = (0, 0)
 
     def moved(self, device: torch.device) -> "Chip":
         """The chip on a device, with its image in the dtype that it has."""
@@ -36,6 +40,23 @@ class Chip(NamedTuple):
         bits = planes.view(torch.int16) if planes.dtype == torch.uint16 else planes
         picked = bits[:, self.rows, self.cols]
         return picked.view(planes.dtype).float().T
+
+
+def narrowed(chip: Chip, halo: int) -> list[Chip]:
+    """A chip as views of it, one for each cell that has training pixels, which reach only `halo` beyond them."""
+    cells = torch.stack([(chip.rows + chip.origin[0]) // CELL, (chip.cols + chip.origin[1]) // CELL], 1)
+    pieces = []
+    for cell in cells.unique(dim=0):
+        members = (cells == cell).all(1)
+        rows = chip.rows[members]
+        cols = chip.cols[members]
+        extent = slice(int(rows.min()), int(rows.max()) + 1), slice(int(cols.min()), int(cols.max()) + 1)
+        around, _ = with_halo(extent, halo, chip.valid.shape)
+        top, left = (span.start for span in around)
+        origin = chip.origin[0] + top, chip.origin[1] + left
+        image = chip.image[:, *around]
+        pieces.append(Chip(image, chip.valid[around], rows - top, cols - left, chip.samples[members], origin))
+    return pieces or [chip]
 
 
 def in_order(chips: Sequence[Chip], parts: Sequence[Tensor]) -> Tensor:

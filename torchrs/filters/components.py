@@ -42,6 +42,15 @@ def _nonzero(deviations: Tensor) -> Tensor:
     return deviations.where(deviations > 0, 1)
 
 
+def shared_deviation(deviations: np.ndarray, variance: float) -> np.ndarray:
+    """One divisor for all of some components, which leaves them with a total variance.
+
+    Standardised one by one, the last components' noise would count as much as signal.
+    """
+    shared = np.sqrt(np.square(deviations, dtype=np.float64).sum() / variance)
+    return np.full_like(deviations, shared)
+
+
 def leading_components(chips: Sequence[Chip], most: int) -> np.ndarray:
     """The (components, features + 1) matrix for `project` that gives up to `most` channels of unit variance.
 

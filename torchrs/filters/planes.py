@@ -11,6 +11,23 @@ from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_VALUE
 from torchrs.core.memory import large_empty
 
+# The row and column in its scene of an array's first pixel. They are negative where the array overhangs the scene.
+Origin = tuple[int, int]
+# Some consecutive rows and columns of an array.
+Part = tuple[slice, slice]
+WHOLE: Part = slice(None), slice(None)
+
+
+def with_halo(part: Part, halo: int, shape: torch.Size) -> tuple[Part, Part]:
+    """A part of an array with as much of its halo as the array has, and where the part lies within that."""
+    around, inner = [], []
+    for span, size in zip(part, shape, strict=True):
+        start, stop, _ = span.indices(size)
+        first = max(start - halo, 0)
+        around.append(slice(first, stop + halo))
+        inner.append(slice(start - first, stop - first))
+    return (around[0], around[1]), (inner[0], inner[1])
+
 
 def new_planes(count: int, valid: Tensor) -> Tensor:
     """Uninitialised float32 (count, rows, cols), of a mask's size and on its device."""

@@ -1,13 +1,18 @@
-"""Which spectral indices a job adds, and which bands of its scene their formulas mean."""
+"""Which spectral indices a job adds, and which bands of its scene they and a pretrained network mean."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sklearn.base import clone
+
 from torchrs.core.errors import TorchrsError
 from torchrs.filters.formulas import band_number, parse_formula
 from torchrs.filters.indices import Indices
+from torchrs.filters.pretrained import Pretrained
 from torchrs.filters.stack import FeatureStack
+from torchrs.filters.windowed import listed
 from torchrs.raster.scenes.bands import Band, positions_of
 from torchrs.raster.scenes.products.sensors import with_sentinel2_roles
 from torchrs.raster.scenes.scene import Scene
@@ -26,6 +31,8 @@ USUAL = {
     "NDRE": "(nir - rededge1) / (nir + rededge1)",
     "BSI": "(swir1 + red - nir - blue) / (swir1 + red + nir + blue)",
 }
+
+_COLOURS = "red", "green", "blue"
 
 
 def named_formulas(index: Index) -> dict[str, str]:
@@ -55,7 +62,12 @@ def _split(entry: Any) -> tuple[str, str]:
 
 
 def with_indices(stack: FeatureStack, own: Mapping[str, str], scene: Scene) -> FeatureStack:
-    """An unfitted stack for one scene: with the user's formulas, and the usual ones if it has a step for them."""
+    """An unfitted stack for one scene: with the user's formulas, and the usual ones if it has a step for them.
+
+    A pretrained step is told which of the scene's bands to look at.
+    """
+    steps = [_with_colours(step, scene) if isinstance(step, Pretrained) else step for step in stack.steps]
+    stack = FeatureStack(steps, device=stack.device)
     asked = [step for step in stack.steps if isinstance(step, Indices)]
     if not asked and not own:
         return stack
@@ -67,6 +79,46 @@ def with_indices(stack: FeatureStack, own: Mapping[str, str], scene: Scene) -> F
         by_position |= _on_bands(name, text, scene)
     others = [step for step in stack.steps if not isinstance(step, Indices)]
     return FeatureStack([Indices(by_position, device=stack.device), *others], device=stack.device)
+
+
+def _with_colours(step: Pretrained, scene: Scene) -> Pretrained:
+    """A copy whose `bands` count among those in use. As typed they are names, roles or numbers, as for --bidx."""
+    positions = _colour_positions(scene) if step.bands is None else _chosen_positions(step.bands, scene)
+    # A model file can hold a folder only as text.
+    weights = os.fspath(step.weights) if isinstance(step.weights, os.PathLike) else step.weights
+    return clone(step).set_params(bands=tuple(position + 1 for position in positions), weights=weights)
+
+
+def _colour_positions(scene: Scene) -> list[int]:
+    """Red, green and blue by their roles, or else by the file's colour tags. A lone band is grey."""
+    if len(scene.bands) == 1:
+        return [0]
+    by_role = [_positions(scene, colour) for colour in _COLOURS]
+    by_tag = [
+        [at for at, band in enumerate(scene.bands) if band.tag == colour and not band.role] for colour in _COLOURS
+    ]
+    found = [role or tag for role, tag in zip(by_role, by_tag, strict=True)]
+    if any(len(positions) != 1 for positions in found):
+        raise TorchrsError(
+            f"Pretrained features need one band each in the roles red, green and blue, and the bands in use are:"
+            f" {_listing(scene)}. Give the three to use by number or by name, as in -p pretrained.bands=3,2,1."
+        )
+    return [positions[0] for positions in found]
+
+
+def _chosen_positions(bands: Any, scene: Scene) -> list[int]:
+    entries = [entry.strip() for entry in bands.split(",")] if isinstance(bands, str) else listed(bands)
+    if len(entries) not in (1, len(_COLOURS)):
+        raise TorchrsError(f"pretrained.bands must be three bands, as red, green and blue, or one; not {bands!r}.")
+    positions = []
+    for entry in map(str, entries):
+        found = _positions(scene, f"b{entry}" if entry.isdecimal() else entry)
+        if len(found) != 1:
+            raise TorchrsError(
+                f"pretrained.bands has {entry}, which is not exactly one of the bands in use: {_listing(scene)}."
+            )
+        positions += found
+    return positions
 
 
 def _usual(scene: Scene) -> dict[str, str]:

@@ -3,29 +3,25 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from torchrs.core.budget import host_budget
-from torchrs.filters.chips import Chip
+from torchrs.filters.chips import CELL, Chip
 from torchrs.raster.grid import Tile
 from torchrs.raster.labels.pixels import TILE_SIZE, Labelled
 from torchrs.raster.scenes.scene import Pixels, Scene
+from torchrs.samples.spill import Spill
 from torchrs.samples.windows import SceneBlocks
 from torchrs.tiles.reading import read
 
-# Pixels in one square of this side share a crop. It divides the side of the tiles that labels are read in.
-_CELL = 128
+# Crops beyond this go to temporary files.
+_MEMORY_BYTES = 256 << 20
 
 
 class _Crop(NamedTuple):
     tile: Tile
     pixels: Pixels
-
-    def around(self, members: Labelled, halo: int) -> "_Crop":
-        """A copy of only the part that some pixels need."""
-        tile = members.extent.grown(halo).overlap(self.tile)
-        place = tile.within(self.tile)
-        return _Crop(tile, Pixels(self.pixels.values[:, *place].copy(), self.pixels.valid[place].copy()))
 
 
 class Crops:
@@ -36,7 +32,9 @@ class Crops:
 
     def __init__(self, halo: int, side: int = TILE_SIZE) -> None:
         self.halo = halo
-        self._cell = min(side, _CELL)
+        # With a halo wider than a cell, crops would mostly repeat each other.
+        self._cell = side if halo > CELL else min(side, CELL)
+        self._spill = Spill()
         self._crops: dict[tuple[int, int], _Crop] = {}
         self._bytes = 0
         self._next_trim = host_budget(64 << 20)
@@ -57,17 +55,25 @@ class Crops:
     def add(self, arrivals: Labelled, window: Tile, pixels: Pixels) -> None:
         """Keep the surroundings of some pixels, from a window that holds them."""
         for cell, members in arrivals.by_tile(self._cell).items():
-            self._crops[cell] = _Crop(window, pixels).around(arrivals.select(members), self.halo)
-            self._bytes += self._crops[cell].pixels.values.nbytes
+            self._keep(cell, _Crop(window, pixels), arrivals.select(members))
+
+    def _keep(self, cell: tuple[int, int], crop: _Crop, members: Labelled) -> None:
+        """Keep a copy of only the part of a crop that a cell's pixels need."""
+        tile = members.extent.grown(self.halo).overlap(crop.tile)
+        place = tile.within(crop.tile)
+        values = crop.pixels.values[:, *place]
+        self._bytes += values.nbytes
+        copy = self._spill.copy if self._bytes > host_budget(_MEMORY_BYTES) else np.ndarray.copy
+        self._crops[cell] = _Crop(tile, Pixels(copy(values), copy(crop.pixels.valid[place])))
 
     def trim(self, kept: Labelled, now: bool = False) -> None:
         """Let go of what only pixels that are no longer kept needed: now, or whenever the crops have grown by half."""
         if now or self._bytes > self._next_trim:
             cells = kept.by_tile(self._cell)
             self._crops = {cell: self._crops[cell] for cell in cells}
+            self._bytes = 0
             for cell, members in cells.items():
-                self._crops[cell] = self._crops[cell].around(kept.select(members), self.halo)
-            self._bytes = sum(crop.pixels.values.nbytes for crop in self._crops.values())
+                self._keep(cell, self._crops[cell], kept.select(members))
             self._next_trim = max(self._next_trim, self._bytes * 3 // 2)
 
     def chips(self, pixels: Labelled, first_number: int) -> Iterator[Chip]:
