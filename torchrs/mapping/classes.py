@@ -81,7 +81,7 @@ class TileClassifier:
         given = tile.grown(self.halo)
         context = tile.grown(self._smoother_halo)
         in_given = context.within(given)
-        winners, routes, shares = self._classify(image, valid, in_given)
+        winners, routes, shares = self._classify(image, valid, in_given, (given.row, given.col))
         if self.smoother:
             smoother = copy(self.smoother).set_params(device=image.device)
             shares = smoother.smooth(shares, winners >= 0, self._guide(image[:, *in_given]), (context.row, context.col))
@@ -95,7 +95,7 @@ class TileClassifier:
             totals |= self._tally(tile, planes)._asdict()
         return TileResult(self._layers(planes), totals, int(valid[own].count_nonzero()))
 
-    def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice]) -> _Planes:
+    def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice], origin: tuple[int, int]) -> _Planes:
         """Classify the valid pixels of a crop of the image."""
         valid = mask[crop]
         classes = len(self.model.codes) if self.needs_probabilities else 0
@@ -108,7 +108,7 @@ class TileClassifier:
         # Bands that go straight to the estimator are converted there, a chunk at a time.
         if pipeline.stack.steps or places is not None:
             image = image.float()
-        features = pipeline.stack.apply(image, mask)[:, *crop].flatten(1)
+        features = pipeline.stack.apply_part(image, mask, crop, origin).flatten(1)
         if places is not None:
             features = features.index_select(1, places)
         found = pipeline.classify(features.T, self.needs_probabilities)

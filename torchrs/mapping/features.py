@@ -29,6 +29,7 @@ class TileFeatures:
         return {"feature steps": fingerprint(self.stack), "options": ""}
 
     def compute(self, tile: Tile, image: Tensor, valid: Tensor) -> TileResult:
-        own = tile.within(tile.grown(self.halo))
-        features = self.stack.apply(image.float(), valid)[:, *own]
+        given = tile.grown(self.halo)
+        own = tile.within(given)
+        features = self.stack.apply_part(image.float(), valid, own, (given.row, given.col))
         return TileResult({"features": blanked(features, valid[own])}, {}, int(valid[own].count_nonzero()))

@@ -90,7 +90,7 @@ def _rehearse(model: Model) -> None:
     _require(isinstance(pipeline.estimator, Labeller) and 0 <= pipeline.stack.halo < 10_000, "The steps")
     values = np.random.default_rng(0).normal(bands.mean, bands.deviation, (_SIDE, _SIDE, len(bands.mean)))
     image = torch.from_numpy(values).float().permute(2, 0, 1).contiguous()
-    features = pipeline.stack.apply(image, torch.ones_like(image[0], dtype=torch.bool)).flatten(1).T
+    features = pipeline.stack.rehearse(image, torch.ones_like(image[0], dtype=torch.bool)).flatten(1).T
     shares = pipeline.classify(features, probabilities=True).probabilities
     _require(shares is not None and shares.shape == (_SIDE**2, len(model.codes)), "The estimator's classes")
     _require(shares is not None and shares.isfinite().all(), "The estimator's numbers")

@@ -14,7 +14,6 @@ from torchrs.core.batching import Scaling
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_shape
 from torchrs.core.estimator import Prediction
-from torchrs.filters.bands import PCA
 from torchrs.filters.chips import Chip
 from torchrs.filters.indices import Indices
 from torchrs.filters.stack import FeatureStack
@@ -82,10 +81,7 @@ def _scaling(features: Tensor, estimator: Any, stack: FeatureStack) -> tuple[np.
         raise TorchrsError("Categorical layers cannot go through pca or select, which would mix or move them.")
     if estimator.TAGS.scale_free:
         return np.zeros_like(mean), np.ones_like(mean)
-    if stack.spectral_ and isinstance(stack.spectral_[-1], PCA):
-        # Components share one scale. Standardised one by one, the last ones' noise would count as much as signal.
-        components = deviation[: stack.spectral_[-1].n_components_]
-        components[:] = np.sqrt(np.mean(np.square(components, dtype=np.float64)))
+    deviation = stack.scales(deviation)
     return mean, np.where(deviation > 1e-7 * np.abs(mean), deviation, np.float32(1))
 
 

@@ -44,6 +44,7 @@ FEATURES = {
     "matched": Entry("filters.MatchedFilters"),
     "texture": Entry("filters.Texture"),
     "morphology": Entry("filters.Morphology"),
+    "pretrained": Entry("filters.Pretrained"),
     "pca": Entry("filters.PCA"),
     "select": Entry("filters.BandSelector"),
 }
