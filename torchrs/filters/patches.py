@@ -67,9 +67,9 @@ class Patches(NamedTuple):
         """(count, samples) at some pixels, where `describe` gives (count, patch rows, patch cols) for a window."""
         above, down = self._between(rows, 0)
         before, across = self._between(cols, 1)
-        sums, row, col = self._sums(self.windows_at(rows, cols), above, before, describe, count)
-        upper = _mix(sums[:, row, col], sums[:, row, col + 1], across)
-        lower = _mix(sums[:, row + 1, col], sums[:, row + 1, col + 1], across)
+        blend, row, col = self._blend(self.windows_at(rows, cols), above, before, describe, count)
+        upper = _mix(blend[:, row, col], blend[:, row, col + 1], across)
+        lower = _mix(blend[:, row + 1, col], blend[:, row + 1, col + 1], across)
         return _weighted_mean(_mix(upper, lower, down))
 
     def fill(self, rows: Tensor, cols: Tensor, describe: Callable[[Window], Tensor], out: Tensor) -> None:
@@ -77,8 +77,8 @@ class Patches(NamedTuple):
         above, down = self._between(rows, 0)
         before, across = self._between(cols, 1)
         corners = product(_starts(int(above[0]), int(above[-1])), _starts(int(before[0]), int(before[-1])))
-        sums, row, col = self._sums(corners, above, before, describe, len(out))
-        lines = _mix(sums[:, :, col], sums[:, :, col + 1], across)
+        blend, row, col = self._blend(corners, above, before, describe, len(out))
+        lines = _mix(blend[:, :, col], blend[:, :, col + 1], across)
         for start in range(0, len(rows), WINDOW):
             strip = slice(start, start + WINDOW)
             out[:, strip] = _weighted_mean(_mix(lines[:, row[strip]], lines[:, row[strip] + 1], down[strip, None]))
@@ -88,11 +88,12 @@ class Patches(NamedTuple):
         half_pixels = 2 * (pixels + self.origin[axis]) + 1 - self.size
         return half_pixels // (2 * self.size), (half_pixels % (2 * self.size)).float() / (2 * self.size)
 
-    def _sums(
+    def _blend(
         self, corners: Iterable[Origin], above: Tensor, before: Tensor, describe: Callable[[Window], Tensor], count: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The windows' weighted sums and then their weights, as (count + 1, patch rows, patch cols).
+        """(count + 1, patch rows, patch cols): the windows' weighted mean, and last whether a patch has one.
 
+        Divided by the last plane, an interpolation leaves out the patches that hold only nodata.
         Also returns where in these the patch rows `above` and the patch columns `before` lie.
         """
         # With a margin of one window, every window that reaches these patches fits whole.
@@ -106,7 +107,7 @@ class Patches(NamedTuple):
             place[:-1] += describe(window) * window.weights
             place[-1] += window.weights
         inner = sums[:, WINDOW : 1 - WINDOW, WINDOW : 1 - WINDOW]
-        return inner, above - top - WINDOW, before - left - WINDOW
+        return torch.cat([_weighted_mean(inner), inner[-1:] > 0]), above - top - WINDOW, before - left - WINDOW
 
 
 def reach(size: int) -> int:
