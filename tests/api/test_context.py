@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import rasterio
+from networks import tiny_network
 from scenes import box, read_raster, run, stripes, write_raster, write_vectors
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
@@ -31,6 +32,8 @@ def test_features_have_no_seams_and_nodata_does_not_bleed(holed, device, steps):
     options = {"features": steps, "params": {"C": 10, "gamma": "scale"}, "folds": 2, "device": device}
     if steps == ["indices"]:
         options |= {"features": (), "index": "ratio=b1/b2"}
+    if steps == ["pretrained"]:
+        options["params"] |= {"pretrained.weights": tiny_network("./network"), "pretrained.bands": (3, 2, 1)}
     torchrs.train("holed0.tif", "labels.gpkg", "id", **options).save("model")
     torchrs.predict("model", "holed0.tif", "a.tif", device=device)
     torchrs.predict("model", "holed65535.tif", "b.tif", tile_size=23, device=device)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from networks import tiny_network
 from scenes import box, read_raster, stripes, training_polygons, write_raster, write_vectors
 
 import torchrs
@@ -80,6 +81,9 @@ def save_model(name):
         model, _ = torchrs.cluster("noisy.tif", "clusters.tif", method=name, samples=300)
     elif name == "indices":
         model = torchrs.train("noisy.tif", labels, "id", method="mlc", index="ratio=b1/b2", folds=0, per_class=30)
+    elif name == "pretrained":
+        params = {"pretrained.weights": tiny_network("./network"), "pretrained.bands": (3, 2, 1)}
+        model = torchrs.train("noisy.tif", labels, "id", method="mlc", features=name, params=params, folds=0)
     elif name in FEATURES:
         model = torchrs.train("noisy.tif", labels, "id", method="mlc", features=name, folds=0, per_class=30)
     else:

@@ -111,8 +111,10 @@ def _fitted(
         # Without steps there is nothing to learn but the number of bands.
         return stack.fit(np.zeros((len(scene.bands), 1, 1))), scene
     if labelling.labels is None:
-        samples = draw_unlabelled(scene, _UNLABELLED, 0, seed)
-        return with_indices(stack, formulas, samples.scene).fit_chips(samples.chips(0), None), samples.scene
+        # Without labels, only a step that sees the scene learns from more than the pixels' own spectra.
+        halo = stack.halo if stack.sees_scene else 0
+        samples = draw_unlabelled(scene, _UNLABELLED, 0, seed, halo)
+        return with_indices(stack, formulas, samples.scene).fit_chips(samples.chips(halo), None), samples.scene
     samples = draw_labelled(scene, labelling, seed, stack.halo)
     stack = with_indices(stack, formulas, samples.scene)
     return stack.fit_chips(samples.chips(stack.halo), samples.y, samples.groups), samples.scene

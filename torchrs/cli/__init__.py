@@ -109,11 +109,17 @@ def _wait_politely() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 
+def _skip_last_collection() -> None:
+    # Triton, which a GPU and transformers import, would print every object of its own that is left as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     _wait_politely()
     # A scheduler's SIGTERM then unwinds like Ctrl-C, and takes temporary files with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The libraries make a million objects that last. Searching them for cycles, also on exit, takes half a second.
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     commands(prog_name="torchrs")

@@ -124,8 +124,8 @@ class Commands:
         yield case("`train`, all defaults", partial(self.run, "train", output="out.model"))
         for name in CLUSTERERS:
             yield case(f"`cluster --method {name}`", partial(self.run, "cluster", "--method", name, labels=False))
-        # The synthetic bands have no roles to make indices from.
-        for name in [name for name in FEATURES if name != "indices"]:
+        # The synthetic bands have no roles to make indices or a picture from.
+        for name in [name for name in FEATURES if name not in ("indices", "pretrained")]:
             yield case(f"`features --features {name}`", partial(self.run, "features", "--features", name))
         yield case("`compare`, mlc and knn", partial(self.run, "compare", "--method=mlc", "--method=knn", output=None))
         yield case("`check`, svm", partial(self.run, "check", "--method=svm", output=None))
