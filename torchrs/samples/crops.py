@@ -12,8 +12,7 @@ from torchrs.raster.grid import Tile
 from torchrs.raster.labels.pixels import TILE_SIZE, Labelled
 from torchrs.raster.scenes.scene import Pixels, Scene
 from torchrs.samples.spill import Spill
-from torchrs.samples.windows import SceneBlocks
-from torchrs.tiles.reading import read
+from torchrs.samples.windows import SceneBlocks, read_around
 
 # Crops beyond this go to temporary files.
 _MEMORY_BYTES = 256 << 20
@@ -44,12 +43,8 @@ class Crops:
         """The crops of pixels that were drawn without them."""
         blocks = SceneBlocks(scene.on_host())
         crops = cls(halo, blocks.side)
-        parts = [pixels.select(members) for members in pixels.by_tile(TILE_SIZE).values()]
-        windows = [scene.grid.clip(part.extent.grown(halo)) for part in parts]
-        with read(blocks, windows, enumerate(windows), "Reading around the samples") as results:
-            for part, decoded in zip(parts, results, strict=True):
-                for arrivals, window, found in blocks.around(part, decoded, halo):
-                    crops.add(arrivals, window, found)
+        for arrivals, window, found in read_around(blocks, pixels, halo):
+            crops.add(arrivals, window, found)
         return crops
 
     def add(self, arrivals: Labelled, window: Tile, pixels: Pixels) -> None:

@@ -11,17 +11,19 @@ from torchrs.core.folds import block_numbers, block_side
 from torchrs.raster.grid import Grid
 from torchrs.raster.labels.pixels import Labelled
 
+# Pixels between scenes that share no ground.
+_APART = 1 << 16
+
 
 def groups_of(pixels: Labelled, side: int | None = None) -> np.ndarray:
     """(pixels,) group numbers; those of blocks are negative."""
     return np.where(pixels.polygons >= 0, pixels.polygons, -1 - block_numbers(pixels.rows, pixels.cols, side))
 
 
-def joint_groups(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> np.ndarray:
-    """Groups across scenes, each given as its grid and the end of its pixels.
+def common_places(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns on one grid of the pixels of several scenes, each given as its grid and its pixels' end.
 
-    Blocks are laid on the first georeferenced grid. Polygons of different scenes are one group if their samples'
-    boxes meet there. A scene without georeferencing shares no ground with any other.
+    That is the first georeferenced grid. A scene without georeferencing shares no ground with any other.
     """
     ends = [end for _, end in scenes]
     members = [(grid, slice(start, end)) for (grid, end), start in zip(scenes, [0, *ends], strict=False)]
@@ -32,14 +34,21 @@ def joint_groups(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> np.nda
         common, _ = located[0]
         places[own] = common.to_pixels(grid.to_ground(places[own]), grid.crs)
     cols, rows = np.floor(np.nan_to_num(places).clip(-(2**30), 2**30)).astype(np.int64).T
-    # Each plain picture is moved below all the scenes that have a place already, by whole blocks.
-    bottom = max((int(rows[own].max()) for _, own in located), default=-1)
+    # Each plain picture is moved well below all the scenes that have a place already, by whole blocks.
+    bottom = max((int(rows[own].max()) for _, own in located), default=None)
     for grid, own in members:
         if not grid.georeferenced:
-            rows[own] += (max(bottom, -1) // side + 1) * side
+            if bottom is not None:
+                rows[own] += ((max(bottom, 0) + _APART) // side + 1) * side
             bottom = int(rows[own].max())
-    placed = Labelled(rows, cols, pixels.codes, pixels.polygons.copy())
+    return rows, cols
 
+
+def joint_groups(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> np.ndarray:
+    """Groups across scenes, on their `common_places`. Polygons of different scenes are one if their boxes meet."""
+    ends = [end for _, end in scenes]
+    side = block_side(pixels.rows[: ends[0]], pixels.cols[: ends[0]])
+    placed = Labelled(*common_places(pixels, scenes), pixels.codes, pixels.polygons.copy())
     drawn = np.flatnonzero(pixels.polygons >= 0)
     if len(drawn):
         placed.polygons[drawn] = _joined_polygons(placed.select(drawn), np.searchsorted(ends, drawn, side="right"))

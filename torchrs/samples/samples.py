@@ -1,7 +1,7 @@
 """Training pixels with their classes, from one scene or several."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ import torch
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.filters.chips import Chip
+from torchrs.raster.grid import Grid
 from torchrs.raster.labels.pixels import Labelled, Labels
 from torchrs.raster.legend import Legend
 from torchrs.raster.scenes.scene import Scene
 from torchrs.samples.crops import Crops
-from torchrs.samples.groups import joint_groups
+from torchrs.samples.groups import common_places, joint_groups
 
 
 @dataclass
@@ -50,6 +51,11 @@ class Part(NamedTuple):
     crops: Crops  # of the halo that they were drawn with
 
 
+def _grids_and_ends(parts: tuple[Part, ...]) -> list[tuple[Grid, int]]:
+    ends = np.cumsum([part.size for part in parts]).tolist()
+    return [(part.scene.grid, end) for part, end in zip(parts, ends, strict=True)]
+
+
 @dataclass(frozen=True)
 class Samples:
     """Valid pixels of a scene with their classes. `X`, `y` and `groups` suit any scikit-learn estimator."""
@@ -58,7 +64,7 @@ class Samples:
     X: np.ndarray  # (samples, bands) float32
     legend: Legend
     groups: np.ndarray  # (samples,) what validation holds out together: a polygon, or else a block of pixels
-    census: Census  # of the first scene
+    census: Census  # of the first scene, but for its pixels, which are those of all
     parts: tuple[Part, ...]
     files: tuple[str, ...]  # everything on disk that they were drawn from
     lost_bands: bool = False  # whether `scene` lacks dead bands of the scene that was given
@@ -73,6 +79,15 @@ class Samples:
         """(samples,) class codes."""
         return self.pixels.codes
 
+    @property
+    def scene_numbers(self) -> np.ndarray:
+        """(samples,) the position of each one's scene among the parts."""
+        return np.repeat(np.arange(len(self.parts)), [part.size for part in self.parts])
+
+    def places(self) -> np.ndarray:
+        """(samples, 2) rows and columns, on one grid for all the scenes."""
+        return np.column_stack(common_places(self.pixels, _grids_and_ends(self.parts)))
+
     def counts(self) -> dict[int, int]:
         return _counts(self.y)
 
@@ -82,11 +97,11 @@ class Samples:
             raise TorchrsError("The scenes do not have data in the same bands. Choose those that all have with --bidx.")
         pixels = Labelled.join(self.pixels, other.pixels)
         parts = self.parts + other.parts
-        ends = np.cumsum([part.size for part in parts]).tolist()
-        groups = joint_groups(pixels, [(part.scene.grid, end) for part, end in zip(parts, ends, strict=True)])
+        groups = joint_groups(pixels, _grids_and_ends(parts))
+        census = replace(self.census, pixels=self.census.pixels + other.census.pixels)
         X = np.concatenate([self.X, other.X])
         legend = other.legend.updated(self.legend)
-        return Samples(pixels, X, legend, groups, self.census, parts, self.files + other.files, self.lost_bands)
+        return Samples(pixels, X, legend, groups, census, parts, self.files + other.files, self.lost_bands)
 
     def chips(self, halo: int) -> list[Chip]:
         """Crops of the scenes around the samples, for feature steps that look `halo` pixels around."""

@@ -11,6 +11,7 @@ from torchrs.raster.scenes.scene import Pixels, Scene
 from torchrs.samples.streams import read_under
 from torchrs.tiles.computing import finished_on_host
 from torchrs.tiles.plan import aligned_side, tile_side
+from torchrs.tiles.reading import read
 
 
 class SceneBlocks:
@@ -38,6 +39,15 @@ class SceneBlocks:
             with window.part(self.grid.clip(part.extent.grown(halo))) as (narrowed, _), busy():
                 found = finished_on_host(self._scene, self._scene.assemble(narrowed))
             yield part, narrowed.tile, found
+
+
+def read_around(blocks: SceneBlocks, pixels: Labelled, halo: int) -> Iterator[tuple[Labelled, Tile, Pixels]]:
+    """Known pixels square by square, each time with a finished window that holds them and their halo."""
+    parts = [pixels.select(members) for members in pixels.by_tile(TILE_SIZE).values()]
+    windows = [blocks.grid.clip(part.extent.grown(halo)) for part in parts]
+    with read(blocks, windows, enumerate(windows), "Reading around the samples") as results:
+        for part, decoded in zip(parts, results, strict=True):
+            yield from blocks.around(part, decoded, halo)
 
 
 @contextmanager

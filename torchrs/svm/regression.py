@@ -1,0 +1,203 @@
+"""Kernel regressions on the classes. They need no search for their parameters, which suits a default."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.device import Device
+from torchrs.core.errors import check_number, check_positive, check_shape
+from torchrs.core.estimator import LEAD, Classifier, Prediction, favour_winners
+from torchrs.core.folds import thin
+from torchrs.ops import LAPLACIAN, Kernel
+from torchrs.ops.expansion import KernelExpansion
+from torchrs.ops.pairwise import pairwise
+from torchrs.ops.softmax import softmax
+
+# Scores are in nats, so an error of this size is of no consequence.
+_SCORE_ERROR = 0.5
+# This share of the mean variance is added in every direction before whitening.
+_SHRINKAGE = 0.1
+_MOST_DIRECTIONS = 48
+_LEAST_CLASS_CENTRES = 12
+_ITERATIONS = 60
+
+
+class KernelRegression(Classifier):
+    """The softmax of sum over c of weights_[class, c] K(x, centres_[c]) + offsets_[class]."""
+
+    KERNEL: ClassVar[Kernel]
+    centres_: np.ndarray  # (centres, features)
+    weights_: np.ndarray  # (classes, centres)
+    offsets_: np.ndarray  # (classes,)
+    gamma_: float
+
+    def _expansion(self, device: torch.device) -> KernelExpansion:
+        check_shape("weights_", self.weights_, (len(self.classes_), len(self.centres_)))
+        centres = to_tensor(self.centres_, device)
+        rows = torch.arange(len(centres), device=device)[None]
+        weights = to_tensor(self.weights_, device)[None]
+        return KernelExpansion(
+            centres, centres.mean(0), rows, weights, kernel=self.KERNEL, gamma=self.gamma_, dtype=torch.float32,
+            max_error=_SCORE_ERROR,
+        )  # fmt: skip
+
+    def _sums(self, features: Tensor) -> Tensor:
+        """(samples, classes) float32 scores, without the offsets."""
+        expansion = self._derived(features.device, lambda: self._expansion(features.device))
+        return expansion(features)[0].T.float()
+
+    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+        offsets = to_tensor(self.offsets_, features.device)
+        check_shape("offsets_", offsets, self.classes_.shape)
+        winners, shares, doubtful = softmax(self._sums(features), offsets, LEAD if probabilities else None)
+        return Prediction(winners, None if shares is None else favour_winners(shares, winners, doubtful))
+
+
+class KernelRidge(KernelRegression):
+    """Least squares on the classes' indicators, with a Laplacian kernel.
+
+    It has no intercept, so far from all training samples it favours no class. Its time grows with the cube of the
+    samples, and suits a few thousand.
+
+    Args:
+        gamma: the kernel is exp(-gamma d / s), where d is the distance and s^2 the sum of the features' variances.
+        ridge: what is added to the diagonal of the kernel matrix.
+        sharpness: the score, in nats, of a class whose fitted indicator is 1.
+    """
+
+    KERNEL = LAPLACIAN
+
+    def __init__(
+        self, gamma: float = 0.7, ridge: float = 0.02, sharpness: float = 8.0, *, device: Device = "auto"
+    ) -> None:
+        self.gamma = gamma
+        self.ridge = ridge
+        self.sharpness = sharpness
+        self.device = device
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        for name in ("gamma", "ridge", "sharpness"):
+            check_positive(name, getattr(self, name))
+        classes = len(self.classes_)
+        centres = features.float()
+        self.gamma_ = self.gamma / math.sqrt(_total_variance(centres))
+        gram = pairwise(centres, centres).sqrt_().mul_(-self.gamma_).exp_().double()
+        gram.diagonal().add_(self.ridge)
+        targets = torch.nn.functional.one_hot(labels, classes).double() - 1 / classes
+        weights = torch.cholesky_solve(targets, torch.linalg.cholesky(gram))
+        self.centres_ = to_numpy(centres).copy()
+        self.weights_ = to_numpy(self.sharpness * weights.T.float().contiguous())
+        self.offsets_ = np.zeros(classes, np.float32)
+
+    def decision_function(self, X: Any) -> Tensor:
+        """(samples, classes) scores in nats."""
+        return self._map(X, lambda chunk: (self._sums(chunk),))[0]
+
+
+class KernelLogistic(KernelRegression):
+    """Multinomial logistic regression with a Gaussian kernel, on a few hundred of the samples as centres (Nystrom).
+
+    Distances are measured after whitening by the covariance within the classes, so that a faint direction that
+    separates them counts for more than a strong one that does not.
+
+    Args:
+        gamma: the kernel is exp(-gamma d^2 / s^2), where s^2 is the sum of the whitened features' variances.
+        ridge: the weight of half the squared norm of the scores, against the samples' summed log loss.
+        n_centres: about how many centres to use. With many classes there are at least 12 for each.
+    """
+
+    KERNEL = Kernel()
+
+    def __init__(self, gamma: float = 1.0, ridge: float = 0.1, n_centres: int = 256, *, device: Device = "auto") -> None:
+        self.gamma = gamma
+        self.ridge = ridge
+        self.n_centres = n_centres
+        self.device = device
+
+    def _fit(self, features: Tensor, labels: Tensor) -> None:
+        check_positive("gamma", self.gamma)
+        check_positive("ridge", self.ridge)
+        check_number("n_centres", self.n_centres, 2, 8192, whole=True)
+        classes = len(self.classes_)
+        self.whitening_ = to_numpy(_whitening(features.double(), labels, classes))
+        whitened = self._whitened(features)
+        self.gamma_ = self.gamma / _total_variance(whitened)
+        centres = whitened[_spread_over_classes(to_numpy(labels), self.n_centres)]
+
+        # In this basis the norm of the scores is that of their coefficients.
+        variances, axes = torch.linalg.eigh(pairwise(centres, centres).double().mul_(-self.gamma_).exp_())
+        is_kept = variances > 1e-6 * variances[-1]
+        basis = (axes[:, is_kept] / variances[is_kept].sqrt()).float()
+        design = pairwise(whitened, centres).mul_(-self.gamma_).exp_() @ basis
+        coefficients, offsets = _logistic_regression(design, labels, classes, self.ridge)
+        self.centres_ = to_numpy(centres)
+        self.weights_ = to_numpy((basis @ coefficients).T.contiguous())
+        self.offsets_ = to_numpy(offsets)
+
+    def _whitened(self, features: Tensor) -> Tensor:
+        # In float64, so that rounding does not depend on how many samples there are.
+        whitening = to_tensor(self.whitening_, features.device, torch.float64)
+        check_shape("whitening_", whitening, (features.shape[1], whitening.shape[1]))
+        return (whitening.T @ features.T.double()).float().T
+
+    def _sums(self, features: Tensor) -> Tensor:
+        check_shape("centres_", self.centres_, (len(self.centres_), self.whitening_.shape[1]))
+        return super()._sums(self._whitened(features))
+
+
+def _total_variance(samples: Tensor) -> float:
+    return float(samples.var(0, correction=0).sum()) or 1.0
+
+
+def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(features, directions) that even out the spread within the classes, those of the most variance first."""
+    members = torch.nn.functional.one_hot(labels, classes).double()
+    means = members.T @ features / members.sum(0)[:, None]
+    residuals = features - means[labels]
+    variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(features))
+    # Classes of a single spectrum have no spread of their own.
+    floor = _SHRINKAGE * variances.mean() + 1e-6 * _total_variance(features)
+    whitening = axes / (variances.clamp(min=0) + floor).sqrt()
+    whitened = (features - features.mean(0)) @ whitening
+    _, directions = torch.linalg.eigh(whitened.T @ whitened)
+    return whitening @ directions.flip(1)[:, :_MOST_DIRECTIONS]
+
+
+def _spread_over_classes(labels: np.ndarray, count: int) -> np.ndarray:
+    """About `count` rows, as many of each class as it can give."""
+    classes = np.unique(labels)
+    each = max(count // len(classes), _LEAST_CLASS_CENTRES)
+    members = [np.flatnonzero(labels == label) for label in classes]
+    return np.concatenate([rows[thin(labels[rows], each)] for rows in members])
+
+
+def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: float) -> tuple[Tensor, Tensor]:
+    """The (columns, classes) coefficients and (classes,) offsets of the least penalised log loss."""
+    with_ones = torch.cat([design, torch.ones_like(design[:, :1])], 1)
+    targets = torch.nn.functional.one_hot(labels, classes).T.float()
+    penalties = torch.full_like(with_ones[0], ridge)
+    penalties[-1] = 1e-3 * ridge
+    # L-BFGS works in the basis in which a bound on the Hessian is the identity, and so needs few steps.
+    bound = (with_ones.T @ with_ones).double() / (4 * classes) + torch.diag(penalties)
+    variances, axes = torch.linalg.eigh(bound)
+    basis = (axes / variances.sqrt()).float()
+    columns = (with_ones @ basis).T.contiguous()
+    penalty = basis.T * penalties @ basis
+    position = design.new_zeros(classes, len(basis))
+
+    def loss() -> Tensor:
+        log_shares = (position @ columns).log_softmax(0)
+        pull = position @ penalty
+        position.grad = torch.addmm(pull, log_shares.exp() - targets, columns.T)
+        return (position * pull).sum() / 2 - (log_shares * targets).sum()
+
+    optimiser = torch.optim.LBFGS(
+        [position], max_iter=_ITERATIONS, history_size=10, tolerance_change=1e-3, line_search_fn="strong_wolfe"
+    )
+    optimiser.step(loss)
+    coefficients = basis @ position.T
+    return coefficients[:-1], coefficients[-1].clone()
