@@ -257,7 +257,7 @@ def test_polygons_in_any_range_of_longitudes(name, edges):
     # The second lies on the other side of the globe.
     labels = write_vectors("a.gpkg", [shapely.Polygon(ring), shapely.box(-5, 60, 5, 70)], "EPSG:4326", id=[1, 2])
     expected = np.isin(codes, by_longitude(np.array([179, 180]))).sum()
-    assert torchrs.sample("map.tif", labels, per_class=1800).counts() == {1: expected}
+    assert torchrs.sample("map.tif", labels).census.pixels == {1: expected}
 
 
 @pytest.mark.parametrize("name", MAPS)

@@ -213,9 +213,13 @@ def _trusted_crs(features: Features, bounds: tuple[float, ...], grid: Grid) -> C
     return None
 
 
+def outline(tile: Tile) -> shapely.Polygon:
+    return shapely.box(tile.col, tile.row, tile.right, tile.bottom)
+
+
 def near(tree: shapely.STRtree, tile: Tile) -> np.ndarray:
     """The positions, ascending, of the shapes whose boxes touch a tile."""
-    return np.sort(tree.query(shapely.box(tile.col, tile.row, tile.right, tile.bottom)))
+    return np.sort(tree.query(outline(tile)))
 
 
 def draw(shapes: np.ndarray, numbers: np.ndarray, tile: Tile) -> np.ndarray:

@@ -16,6 +16,7 @@ from torchrs.raster.labels.pixels import Labelled, Labels, ScatteredLabels
 from torchrs.raster.legend import LegendSource, read_legend
 from torchrs.raster.objects import Data
 from torchrs.raster.scenes.scene import Pixels, Scene
+from torchrs.samples.borders import Borders
 from torchrs.samples.crops import Crops
 from torchrs.samples.groups import groups_of
 from torchrs.samples.reservoir import Reservoir
@@ -26,6 +27,7 @@ from torchrs.tiles.dead_bands import without_dead_bands
 
 log = logging.getLogger("torchrs")
 PER_CLASS = 1000
+_MIXED = "mixed pixels on the borders of polygons"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0)
     samples = _screened(scene, draw)
     on_nodata = samples.census.invalid
     labels.dropped["labelled pixels that are nodata in the scene"] = on_nodata.total()
+    # Nearly all polygons have such pixels, so they are no cause for a warning.
+    if mixed := labels.dropped.pop(_MIXED):
+        log.info(f"Left out of training, {_MIXED}: {mixed:,} of {samples.census.pixels.total():,}")
     labels.report_dropped()
     if not len(samples.X):
         cause = (
@@ -135,6 +140,7 @@ def _draw(scene: Scene, labels: Labels, cap: int, seed: int, halo: int) -> Sampl
     _check_seed(seed)
     reservoir = Reservoir(cap, np.random.default_rng(seed), len(scene.bands))
     census = Census(features=labels.features)
+    borders = Borders(labels)
     blocks = SceneBlocks(scene)
     crops = Crops(halo, blocks.side)
     with read_pixels_under(labels, blocks, halo, "Sampling") as parts:
@@ -142,10 +148,16 @@ def _draw(scene: Scene, labels: Labels, cap: int, seed: int, halo: int) -> Sampl
             with busy():
                 usable = part.pick(pixels.valid, window)
                 census.add(part, usable)
-                arrivals = reservoir.offer(part.select(usable), partial(_spectra, pixels, window))
+                valid = part.select(usable)
+                grades = borders.grade(valid)
+                # A polygon that began in an earlier tile may have better pixels in this one.
+                reservoir.keep(borders.passes(reservoir.pixels, reservoir.grades))
+                passing = borders.passes(valid, grades)
+                arrivals = reservoir.offer(valid.select(passing), partial(_spectra, pixels, window), grades[passing])
                 if halo:
                     crops.add(arrivals, window, pixels)
                     crops.trim(reservoir.pixels)
+    labels.dropped[_MIXED] = borders.left_out
     kept = reservoir.pixels
     if halo:
         crops.trim(kept, now=True)

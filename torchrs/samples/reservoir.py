@@ -8,27 +8,42 @@ from torchrs.raster.labels.pixels import Labelled
 
 
 class Reservoir:
-    """Up to `cap` random pixels of each class, spread evenly across its polygons, and `width` values for each."""
+    """Up to `cap` random pixels of each class, spread evenly across its polygons, and `width` values for each.
+
+    Attributes:
+        grades: (pixels,) the number that each pixel was offered with.
+    """
 
     def __init__(self, cap: int, random: np.random.Generator, width: int = 0) -> None:
         self.pixels = Labelled.none()
         self.values = np.empty((0, width), np.float32)
+        self.grades = np.empty(0, np.int64)
         self._keys = np.empty(0)
         self._cap = cap
         self._random = random
 
-    def offer(self, part: Labelled, values_at: Callable[[Labelled], np.ndarray] | None = None) -> Labelled:
+    def offer(
+        self, part: Labelled, values_at: Callable[[Labelled], np.ndarray] | None = None, grades: np.ndarray | int = 0
+    ) -> Labelled:
         """Take in more pixels, and return those that stay for now. `values_at` gives their (pixels, width) values."""
         held = self.pixels.size
         pixels = Labelled.join(self.pixels, part)
         keys = np.concatenate([self._keys, self._random.random(part.size)])
         staying = _spread(pixels, keys, self._cap)
         arrivals = pixels.select(staying[staying >= held])
-        if values_at:
-            self.values = np.concatenate([self.values[staying[staying < held]], values_at(arrivals)])
+        values = values_at(arrivals) if values_at else np.empty((arrivals.size, 0), np.float32)
+        self.values = np.concatenate([self.values[staying[staying < held]], values])
+        self.grades = np.concatenate([self.grades, np.broadcast_to(grades, part.size)])[staying]
         self.pixels = pixels.select(staying)
         self._keys = keys[staying]
         return arrivals
+
+    def keep(self, staying: np.ndarray) -> None:
+        """Let go of the pixels that a (pixels,) mask does not mark."""
+        self.pixels = self.pixels.select(staying)
+        self.values = self.values[staying]
+        self.grades = self.grades[staying]
+        self._keys = self._keys[staying]
 
 
 def _spread(pixels: Labelled, keys: np.ndarray, cap: int) -> np.ndarray:

@@ -75,6 +75,10 @@ class Labels:
         """Where the classes are text: for each field that numbers them, its number for each of their codes."""
         return []
 
+    def cover(self, pixels: Labelled) -> np.ndarray:
+        """(pixels,) the share of each pixel that its polygon covers. The pixels of lines count as whole."""
+        return np.ones(pixels.size)
+
     @property
     def tiles(self) -> list[Tile]:
         """The windows to read them in, row by row."""

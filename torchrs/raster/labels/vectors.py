@@ -8,9 +8,10 @@ import shapely
 from torchrs.raster.blocks import Window
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.labels.attributes import choose_field, numbering_fields, read_classes
+from torchrs.raster.labels.cover import covered_shares
 from torchrs.raster.labels.pixels import TILE_SIZE, Labelled, Labels
 from torchrs.raster.legend import Legend
-from torchrs.raster.shapes import Shapes, draw, near, read_features
+from torchrs.raster.shapes import Shapes, draw, near, outline, read_features
 
 
 class VectorLabels(Labels):
@@ -44,6 +45,13 @@ class VectorLabels(Labels):
     def other_codes(self) -> list[dict[int, int]]:
         return numbering_fields(self._table, self._feature_codes) if self.legend.numbered else []
 
+    def cover(self, pixels: Labelled) -> np.ndarray:
+        is_present = np.bincount(pixels.polygons) > 0
+        shapes = self._shapes[np.flatnonzero(is_present)]
+        owners = (is_present.cumsum() - 1)[pixels.polygons]
+        is_line = shapely.get_dimensions(shapes) == 1
+        return np.where(is_line[owners], 1, covered_shares(shapes, owners, pixels))
+
     def assemble(self, window: Window) -> Labelled:
         tile = window.tile
         points = self._points.select(self._points_by_tile.get((tile.row, tile.col), np.empty(0, np.int64)))
@@ -55,15 +63,27 @@ class VectorLabels(Labels):
         numbers = numbers[np.argsort(self._codes[numbers], kind="stable")]
         shapes = self._shapes[numbers]
         last, first = _draw_both_ways(shapes, numbers, tile)
-        unseen = ~np.isin(numbers, np.union1d(last[last >= 0], first[first >= 0]))
-        if unseen.any():
-            shapes[unseen] = shapely.point_on_surface(shapely.make_valid(shapes[unseen]))
+        unseen = np.flatnonzero(~np.isin(numbers, np.union1d(last[last >= 0], first[first >= 0])))
+        points = shapely.point_on_surface(shapely.make_valid(shapes[unseen]))
+        needs_point = shapely.intersects(points, outline(tile))
+        leaves_tile = ~shapely.covers(outline(tile), shapely.envelope(shapes[unseen]))
+        for at in np.flatnonzero(needs_point & leaves_tile):
+            needs_point[at] = not self._holds_a_centre(shapes[unseen[at]])
+        if needs_point.any():
+            shapes[unseen[needs_point]] = points[needs_point]
             last, first = _draw_both_ways(shapes, numbers, tile)
         rows, cols = np.nonzero(last >= 0)
         polygons = last[rows, cols].astype(np.int64)
         agreed = self._codes[polygons] == self._codes[first[rows, cols]]
         self.dropped["pixels where polygons of different classes overlap"] += int((~agreed).sum())
         return Labelled(rows + tile.row, cols + tile.col, self._codes[polygons], polygons).select(agreed)
+
+    def _holds_a_centre(self, shape: shapely.Geometry) -> bool:
+        """Whether a shape labels a pixel in any tile."""
+        left, top, right, bottom = np.floor(shape.bounds).astype(int).tolist()
+        extent = self.grid.clip(Tile(top, left, bottom - top + 1, right - left + 1))
+        parts = (tile.overlap(extent) for tile in extent.cut(TILE_SIZE, TILE_SIZE))
+        return any(draw(np.array([shape]), np.zeros(1, int), part).max() == 0 for part in parts)
 
 
 def _draw_both_ways(shapes: np.ndarray, numbers: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
