@@ -59,14 +59,14 @@ def test_no_polygon_line_or_point_is_lost():
 
 
 def test_a_class_with_few_whole_pixels_keeps_the_next_best():
-    """Four pixels are whole, eight are covered to 0.8, and the corners to 0.64."""
-    assert sampled([box(0.2, 0.2, 3.6, 3.6)], [1]).counts() == {1: 12}
+    """Four pixels are whole, eight are covered to 0.7, and the corners to 0.49."""
+    assert sampled([box(0.3, 0.3, 3.4, 3.4)], [1]).counts() == {1: 12}
 
 
 def test_a_polygon_whose_whole_pixels_are_nodata_keeps_its_border():
     image = stripes()[0].astype(np.float32)
     image[:, 21:23, 21:23] = np.nan
-    samples = sampled([box(0, 0, 5, 5), box(20.2, 20.2, 3.6, 3.6)], [1, 1], write_raster("holed.tif", image))
+    samples = sampled([box(0, 0, 5, 5), box(20.3, 20.3, 3.4, 3.4)], [1, 1], write_raster("holed.tif", image))
     assert np.bincount(samples.groups).tolist() == [25, 8]
 
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from torchrs.raster.labels.pixels import Labelled, Labels
 
-# A pixel's grade is the share of it that its polygon covers, to the nearest tenth.
-_WHOLE = 10
+# A pixel's grade is the share of it that its polygon covers, in whole tenths. From eight tenths it counts as whole:
+# it is then nearly pure, and drawn outlines are seldom more exact than that.
+_WHOLE = 8
 # With fewer whole pixels than these, the best covered of the others are kept too.
 _ENOUGH_FOR_POLYGON = 1
 _ENOUGH_FOR_CLASS = 10
@@ -33,8 +34,9 @@ class Borders:
         if not is_drawn.any():
             return grades
         drawn = part.select(is_drawn)
-        # Rounding errors differ from tile to tile, and must not decide the grade of a share such as 0.75.
-        grades[is_drawn] = (self._labels.cover(drawn) * _WHOLE + 0.500001).astype(np.int64)
+        # Rounding errors differ from tile to tile, and must not decide the grade of a share such as 0.5.
+        tenths = (10 * self._labels.cover(drawn)).round(5)
+        grades[is_drawn] = tenths.astype(np.int64).clip(max=_WHOLE)
         classes = self._codes.searchsorted(drawn.codes)
         self._polygon_classes[drawn.polygons] = classes
         _tally(self._by_polygon, drawn.polygons, grades[is_drawn])
