@@ -14,6 +14,9 @@ from torchrs.raster.legend import Legend
 pytestmark = pytest.mark.usefixtures("job")
 FIELDS = ((np.indices((60, 90)) // 10).sum(0) % 3 + 1).astype(np.uint8)
 MASK = (FIELDS == 2).astype(np.uint8)
+_IS_WRONG = np.random.default_rng(0).random(FIELDS.shape) < 0.1
+NOISY_FIELDS = np.where(_IS_WRONG, FIELDS % 3 + 1, FIELDS)
+NOISY_MASK = MASK ^ _IS_WRONG
 SPOTS = [(row, col) for row in range(5, 60, 10) for col in range(5, 90, 10)]
 
 
@@ -121,7 +124,43 @@ def test_names_are_not_scored_against_the_codes_that_a_map_leaves_unnamed():
 def test_codes_that_never_agree_are_an_error():
     with pytest.raises(TorchrsError, match=r"classes 1, 2, 3, and b.tif has 10, 20, 30"):
         torchrs.assess(write_raster("a.tif", FIELDS), write_raster("b.tif", 10 * FIELDS))
-    assert figures("a.tif", write_raster("c.tif", FIELDS % 3 + 1)) == (5400, 0)
+
+
+@pytest.mark.parametrize(
+    ("mapped", "reference", "message"),
+    [
+        (NOISY_MASK, 100 * MASK, "0, 1, and b.tif has 0, 100, and the map's 1 lies mostly on the reference's 100"),
+        (NOISY_MASK, MASK + 1, r"0, 1, and b.tif has 1, 2, and only \d.\d% of the samples agree"),
+        (NOISY_MASK + 1, MASK, "1, 2, and b.tif has 1, and only"),
+        (FIELDS, NOISY_FIELDS - 1, "1, 2, 3, and b.tif has 1, 2, and only"),
+        (NOISY_FIELDS, np.where(FIELDS == 3, 30, FIELDS), "1, 2, 3, and b.tif has 1, 2, 30, and the map's 3 lies"),
+        (np.where(FIELDS == 3, 255, NOISY_MASK), 255 * MASK, "0, 1, 255, and b.tif has 0, 255, and"),
+        (np.pad(NOISY_MASK[:30], ((0, 30), (0, 0)), constant_values=255), 255 * MASK, ".* may be a nodata"),
+    ],
+)
+def test_other_numberings_are_an_error_even_where_some_samples_agree(mapped, reference, message):
+    with pytest.raises(TorchrsError, match=f"a.tif has the classes {message}"):
+        torchrs.assess(write_raster("a.tif", mapped), write_raster("b.tif", reference))
+
+
+def test_the_same_codes_in_another_order_are_pointed_out(caplog):
+    assert figures(write_raster("a.tif", FIELDS), write_raster("b.tif", FIELDS % 3 + 1)) == (5400, 0)
+    assert "1, 2, 3, and b.tif has 1, 2, 3, but only 0.0% of the samples agree" in caplog.text
+    caplog.clear()
+    assert figures(write_raster("c.tif", NOISY_FIELDS), "a.tif") == (5400, np.mean(NOISY_FIELDS == FIELDS))
+    assert not caplog.text
+
+
+def test_a_legend_vouches_for_the_codes():
+    reference = write_raster("b.tif", np.where(FIELDS == 3, 30, FIELDS))
+    legend = {1: "water", 2: "forest", 3: "shrub", 30: "grass"}
+    assert figures(write_raster("a.tif", FIELDS), reference, legend=legend) == (5400, 2 / 3)
+
+
+@pytest.mark.parametrize("yes", [1, 255])
+def test_masks_match_under_the_legend_of_either(yes):
+    mapped, reference = write_raster("a.tif", NOISY_MASK), write_raster("b.tif", 255 * MASK)
+    assert figures(mapped, reference, legend={0: "no", yes: "yes"}) == (5400, np.mean(NOISY_MASK == MASK))
 
 
 def test_a_code_with_two_names_is_pointed_out(caplog):

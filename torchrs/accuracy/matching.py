@@ -16,8 +16,12 @@ log = logging.getLogger("torchrs")
 Pairs = Counter[tuple[int, int]]
 
 # How masks write "yes".
-_MASK_VALUES = {1, 255, 65535}
+MASK_VALUES = {1, 255, 65535}
 _MOST_LISTED = 12
+# A pairing of the classes is believable when this share of the samples agrees under it.
+_GOOD_FIT = 0.5
+# Classes with no more samples than this may coincide by chance.
+_FEW_SAMPLES = 10
 
 
 class Side(NamedTuple):
@@ -58,14 +62,56 @@ def match_classes(pairs: Pairs, mapped: Side, reference: Side, other_codes: list
         numbering = ", ".join(named.legend.title(code) for code in named.legend.codes)
         log.warning(f"The classes of {named.name} were text. The other's codes are taken to mean: {numbering}.")
     if recoding is None:
-        recoding = _as_masks(codes, truths)
+        # A legend of two classes may list the "yes" of the other mask.
+        seen = {code for _, code in pairs} | (codes & {0})
+        recoding = _as_masks(seen if len(seen) == len(mapped.legend.codes) == 2 else codes, truths)
 
-    matched = {recoding.get(truth, truth) for truth in truths}
-    if matched - codes and not any(recoding.get(truth, truth) == code for truth, code in pairs):
-        raise TorchrsError(f"{both}, and no sample agrees. Give the same classes the same codes, or the same names.")
-    if matched - codes and codes - matched:
-        log.warning(f"{both}. Check that they number their classes alike.")
+    true_names = {recoding.get(code, code): name for code, name in reference.legend.names_by_code.items()}
+    _check_numbering(recoded(pairs, recoding), codes, mapped.legend.names_by_code, true_names, both)
     return recoding
+
+
+def _check_numbering(
+    pairs: Pairs, codes: set[int], names: Mapping[int, str], true_names: Mapping[int, str], both: str
+) -> None:
+    """Refuse a figure that would only show that the two are numbered differently. `both` lists their classes."""
+    truths = {truth for truth, _ in pairs}
+    shared = [code for code in truths if code in names and code in true_names]
+    if not any(names[code].casefold() == true_names[code].casefold() for code in shared):
+        fault = _sign_of_other_numbering(pairs, codes, truths)
+        if fault and truths != codes:
+            raise TorchrsError(
+                f"{both}, and {fault}. Give the same classes the same codes or names. If the codes are right, name"
+                " them in --legend."
+            )
+    agreement = _agreement(pairs)
+    if agreement == 0 or _is_far_below_best(pairs, 1 / 2):
+        log.warning(
+            f"{both}, but only {agreement:.1%} of the samples agree. Check that they number their classes alike."
+        )
+    elif truths - codes and codes - truths:
+        log.warning(f"{both}. Check that they number their classes alike.")
+
+
+def _sign_of_other_numbering(pairs: Pairs, codes: set[int], truths: set[int]) -> str:
+    """What shows that equal codes do not mean equal classes, or "" if nothing does."""
+    agreement = _agreement(pairs)
+    if agreement == 0:
+        return "no sample agrees"
+    if len(truths - {0}) == 1 and len(codes - {0}) == 2 and (codes | truths) - {0} <= MASK_VALUES:
+        return f"the map's {max(codes)} may be a nodata value that it does not declare"
+    if _is_far_below_best(pairs, 1 / 5):
+        return f"only {agreement:.1%} of the samples agree"
+    true_counts: Counter[int] = Counter()
+    mapped_counts: Counter[int] = Counter()
+    for (truth, code), count in pairs.items():
+        true_counts[truth] += count
+        mapped_counts[code] += count
+    for (truth, code), count in pairs.items():
+        is_same_ground = 2 * count > max(true_counts[truth], mapped_counts[code], _FEW_SAMPLES)
+        if truth not in codes and code not in truths and is_same_ground:
+            return f"the map's {code} lies mostly on the reference's {truth}"
+    return ""
 
 
 def recoded(pairs: Pairs, recoding: Mapping[int, int]) -> Pairs:
@@ -98,19 +144,39 @@ def _by_other_field(codes: set[int], reference: Side, other_codes: list[dict[int
     return fitting[0]
 
 
-def _fits_best(pairs: Pairs) -> bool:
-    """Whether no other way to pair the classes gives more agreement than pairing equal codes."""
+def _agreement(pairs: Pairs) -> float:
+    """The share of the samples that have equal codes."""
+    return sum(count for (truth, code), count in pairs.items() if truth == code) / pairs.total()
+
+
+def _best_agreement(pairs: Pairs) -> float:
+    """The share of the samples that agree when the classes are paired in the best way."""
     from scipy.optimize import linear_sum_assignment
 
     codes = sorted({code for pair in pairs for code in pair})
     matrix = np.array([[pairs[truth, code] for code in codes] for truth in codes])
-    return bool(matrix.trace() == matrix[linear_sum_assignment(matrix, maximize=True)].sum())
+    return int(matrix[linear_sum_assignment(matrix, maximize=True)].sum()) / pairs.total()
+
+
+def _fits_best(pairs: Pairs) -> bool:
+    """Whether pairing equal codes fits well, and no other pairing fits better."""
+    return _agreement(pairs) >= _GOOD_FIT and _agreement(pairs) == _best_agreement(pairs)
+
+
+def _is_far_below_best(pairs: Pairs, fraction: float) -> bool:
+    """Whether another pairing of the classes fits well, and equal codes reach less than a fraction of its agreement."""
+    agreement = _agreement(pairs)
+    # Most maps are thus spared the import of SciPy.
+    if agreement >= fraction:
+        return False
+    best = _best_agreement(pairs)
+    return best >= _GOOD_FIT and agreement < fraction * best
 
 
 def _as_masks(codes: set[int], truths: set[int]) -> dict[int, int]:
     """Two masks may write "yes" differently, as 1 and 255."""
     mapped_yes, true_yes = codes - {0}, truths - {0}
-    are_masks = 0 in codes and len(mapped_yes) == len(true_yes) == 1 and mapped_yes | true_yes <= _MASK_VALUES
+    are_masks = 0 in codes and len(mapped_yes) == len(true_yes) == 1 and mapped_yes | true_yes <= MASK_VALUES
     if not are_masks or mapped_yes == true_yes:
         return {}
     log.info(f"Both are masks, so the reference's {min(true_yes)} is taken to be the map's {min(mapped_yes)}.")
