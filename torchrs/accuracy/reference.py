@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrs.accuracy.confusion import Accuracy, count_pairs
-from torchrs.accuracy.matching import Pairs, Side, match_classes, recoded
+from torchrs.accuracy.matching import MASK_VALUES, Pairs, Side, match_classes, recoded
 from torchrs.accuracy.stratified import adjust
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_CLASSES
@@ -68,8 +68,13 @@ def score(
     recoding = match_classes(pairs, Side(str(mapped), known), Side(str(labels), titles), labels.other_codes())
     pairs = recoded(pairs, recoding)
     names = {recoding.get(code, code): name for code, name in titles.names_by_code.items()}
-    accuracy = Accuracy.of(pairs, Legend.of(names).updated(known))
-    return adjust(pairs, accuracy, mapped) if stratified else accuracy
+    legend = Legend.of(names).updated(known)
+    if not stratified:
+        return Accuracy.of(pairs, legend)
+    # A class that only the given legend knows may be one that both the map and the sample have missed.
+    named = {name.casefold() for name in legend.names}
+    missed = [code for code, name in given.names_by_code.items() if name.casefold() not in named]
+    return adjust(pairs, given.only(missed).updated(legend), mapped)
 
 
 def _has_class_zero(labels: Labels) -> bool:
@@ -97,7 +102,8 @@ def _count_with_zeros(labels: Labels, mapped: CodeRaster, stratified: bool) -> P
     pairs = _count(labels, mapped, stratified)
     truths = {truth for truth, _ in pairs}
     codes = {code for _, code in pairs} | set(legend.codes)
-    if 0 in codes and len(codes) <= 2 and len(truths - {0}) <= 1:
+    is_mask = 0 in codes and (len(codes) <= 2 or codes - {0} <= MASK_VALUES)
+    if is_mask and len(truths - {0}) <= 1:
         return pairs
     labelled = Counter({pair: count for pair, count in pairs.items() if pair[0] != 0})
     labels.labelled_pixels = labelled.total()

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torchrs.accuracy.areas import area_unit, mapped_areas
 from torchrs.accuracy.confusion import Accuracy, finite, ratio
+from torchrs.accuracy.intervals import Interval, area_of_hits, share_of, sum_of
 from torchrs.core.errors import TorchrsError
+from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster
 
 _Z = 1.96
@@ -33,7 +36,10 @@ class AdjustedAccuracy(Accuracy):
                 )
 
     def adjusted(self) -> dict[str, tuple[Any, Any]]:
-        """Area, user's and producer's accuracy of each class, and overall accuracy: each with half its 95% interval."""
+        """Area, user's and producer's accuracy of each class, and overall accuracy: each with 1.96 standard errors.
+
+        Those margins are too narrow where errors are few. `intervals` gives limits that hold there too.
+        """
         samples = self.matrix.sum(0)
         shares = self.matrix / np.maximum(samples, 1)  # of each reference class, within each stratum
         errors = shares * (1 - shares) / np.maximum(samples - 1, 1)
@@ -52,21 +58,72 @@ class AdjustedAccuracy(Accuracy):
         }
         return {name: (value, _Z * np.sqrt(np.abs(variance))) for name, (value, variance) in estimates.items()}
 
+    def intervals(self) -> dict[str, np.ndarray]:
+        """The low and high 95% limits of the figures of `adjusted`: (classes, 2), or (2,) for the overall accuracy."""
+        is_stratum = self.mapped > 0
+        total = self.mapped.sum()
+        areas, users, producers = np.full((3, len(self.mapped), 2), np.nan)
+        for at, hits in enumerate(self.matrix):
+            is_own = np.arange(len(hits)) == at
+            found = self._area_of(hits, is_stratum & is_own)
+            omitted = self._area_of(hits, is_stratum & ~is_own)
+            area = sum_of(found, omitted)
+            areas[at] = area.limits
+            if is_stratum[at]:
+                users[at] = found.limits / self.mapped[at]
+            if area.estimate > 0:
+                producers[at] = share_of(found, omitted).limits
+        return {
+            "area": areas.clip(0, total),
+            "users_accuracy": users,
+            "producers_accuracy": producers,
+            "overall_accuracy": (self._area_of(self.matrix.diagonal(), is_stratum).limits / total).clip(0, 1),
+        }
+
+    @property
+    def area_interval(self) -> np.ndarray:
+        """(classes, 2) the low and high 95% limits of each class's true area."""
+        return self.intervals()["area"]
+
+    @property
+    def unseen_area_limit(self) -> float:
+        """The most that a class may cover, by its 95% interval, when neither the map nor any point shows it."""
+        return float(self._area_of(np.zeros(len(self.mapped)), self.mapped > 0).high)
+
+    def _area_of(self, hits: np.ndarray, strata: np.ndarray) -> Interval:
+        """The area that (classes,) counts of points stand for, in the strata that a mask marks."""
+        return area_of_hits(self.mapped[strata], hits[strata], self._points[strata])
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """(classes,) the number of points in each stratum."""
+        return self.matrix.sum(0)
+
     def summary(self) -> dict[str, Any]:
         summary = super().summary()
         adjusted = self.adjusted()
+        intervals = self.intervals()
         overall, margin = adjusted.pop("overall_accuracy")
         for at, row in enumerate(summary["classes"]):
             row["mapped_area"] = float(self.mapped[at])
             for name, (values, margins) in adjusted.items():
                 row |= {f"adjusted_{name}": finite(values[at]), f"adjusted_{name}_margin": finite(margins[at])}
-        summary["area_unit"] = self.unit
-        return summary | {"adjusted_overall_accuracy": overall, "adjusted_overall_accuracy_margin": margin}
+            row["area_interval"] = intervals["area"][at].tolist()
+            for name in ("users_accuracy", "producers_accuracy"):
+                limits = intervals[name][at]
+                row[f"adjusted_{name}_interval"] = None if np.isnan(limits).any() else limits.tolist()
+        return summary | {
+            "area_unit": self.unit,
+            "adjusted_overall_accuracy": overall,
+            "adjusted_overall_accuracy_margin": margin,
+            "adjusted_overall_accuracy_interval": intervals["overall_accuracy"].tolist(),
+            "unseen_area_limit": self.unseen_area_limit,
+        }
 
 
-def adjust(pairs: Counter[tuple[int, int]], accuracy: Accuracy, mapped: CodeRaster) -> AdjustedAccuracy:
-    """Add the map's areas, counted from every pixel, to an assessment of it."""
+def adjust(pairs: Counter[tuple[int, int]], legend: Legend, mapped: CodeRaster) -> AdjustedAccuracy:
+    """Assess a map with its areas, counted from every pixel. Every class of the legend gets an estimate."""
     areas = mapped_areas(mapped)
-    whole = Accuracy.of(pairs, accuracy.legend.only({*accuracy.legend.codes, *areas}))
+    whole = Accuracy.of(pairs, legend.only({*legend.codes, *areas}))
     in_order = np.array([areas[code] for code in whole.legend.codes], float)
     return AdjustedAccuracy(whole.legend, whole.matrix, in_order, area_unit(mapped.grid))

@@ -13,7 +13,7 @@ from torchrs.raster.objects import Data, as_raster
     map="a raster of class codes: a path, or a map in memory.",
     reference=MEANINGS["labels"],
     stratified="the reference is random points within each class of the map. The result is then an `AdjustedAccuracy`,"
-    " which also estimates the true areas.",
+    " which also estimates the true areas, each with an `area_interval`.",
 )
 def assess(
     map: Data,

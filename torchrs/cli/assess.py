@@ -1,4 +1,5 @@
 import csv
+import math
 import sys
 from typing import Any
 
@@ -6,6 +7,8 @@ import click
 
 import torchrs
 from torchrs.cli import options, printing
+
+_PERCENT = "{:.1%}"
 
 
 @click.command()
@@ -30,24 +33,64 @@ def _print(summary: printing.Summary) -> None:
     if "area_unit" not in summary:
         return
     unit = summary["area_unit"]
-    overall = _interval(summary, "overall_accuracy", "{:.1%}")
+    classes = summary["classes"]
+    total = sum(row["mapped_area"] for row in classes)
+    # The whole map's area gets at least four digits.
+    decimals = 0 if unit == "pixels" else max(0, 3 - math.floor(math.log10(total)))
+    area = f"{{:,.{decimals}f}}"
+    accuracies = ("producers_accuracy", "users_accuracy")
+
+    overall = _with_interval(summary, "overall_accuracy")
     click.echo(f"\nWeighted by area, with 95% intervals: overall accuracy {overall}")
     rows = (
-        [printing.title(row), f"{row['mapped_area']:,.0f}", _interval(row, "area", "{:,.0f}")]
-        + [_interval(row, key, "{:.1%}") for key in ("producers_accuracy", "users_accuracy")]
-        for row in summary["classes"]
+        [
+            printing.title(row),
+            area.format(row["mapped_area"]),
+            area.format(row["adjusted_area"]),
+            " to ".join(map(area.format, row["area_interval"])),
+            *(_with_interval(row, key) for key in accuracies),
+        ]
+        for row in classes
     )
-    printing.table(["Class", f"Mapped ({unit})", f"Estimated ({unit})", "Producer's", "User's"], rows)
+    header = ["Class", f"Mapped ({unit})", f"Estimated ({unit})", f"Interval ({unit})", "Producer's", "User's"]
+    printing.table(header, rows)
+    unseen = area.format(summary["unseen_area_limit"])
+    click.echo(f"A class that neither the map nor any point shows may still cover up to {unseen} {unit}.")
+
+    overall = _with_margin(summary, "overall_accuracy", _PERCENT)
+    click.echo(f"\nOlofsson's margins, which are too narrow where errors are few: overall accuracy {overall}")
+    rows = (
+        [
+            printing.title(row),
+            _with_margin(row, "area", area),
+            *(_with_margin(row, key, _PERCENT) for key in accuracies),
+        ]
+        for row in classes
+    )
+    printing.table(["Class", f"Estimated ({unit})", "Producer's", "User's"], rows)
 
 
-def _interval(figures: printing.Summary, key: str, form: str) -> str:
-    value, margin = figures[f"adjusted_{key}"], figures[f"adjusted_{key}_margin"]
-    return "-" if value is None else f"{form.format(value)} +/- {form.format(margin)}"
+def _with_interval(figures: printing.Summary, key: str) -> str:
+    value = figures[f"adjusted_{key}"]
+    if value is None:
+        return "-"
+    low, high = figures[f"adjusted_{key}_interval"]
+    return f"{value:.1%} ({low:.1%} to {high:.1%})"
+
+
+def _with_margin(figures: printing.Summary, key: str, form: str) -> str:
+    """A margin of 0 only means that the sample shows no error, so it is not printed."""
+    value = figures[f"adjusted_{key}"]
+    margin = figures[f"adjusted_{key}_margin"]
+    if value is None:
+        return "-"
+    return f"{form.format(value)} +/- {form.format(margin)}" if margin else form.format(value)
 
 
 def _print_csv(summary: printing.Summary) -> None:
-    classes = summary["classes"]
-    overall = {key: value for key, value in summary.items() if not isinstance(value, list) and key != "samples"}
+    classes = [_flattened(row) for row in summary["classes"]]
+    skipped = ("samples", "classes", "confusion_matrix")
+    overall = _flattened({key: value for key, value in summary.items() if key not in skipped})
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*classes[0], *(f"mapped_as_{row['code']}" for row in classes), *overall])
     for row, counts in zip(classes, summary["confusion_matrix"], strict=True):
@@ -55,3 +98,14 @@ def _print_csv(summary: printing.Summary) -> None:
         is_formula = row["name"].lstrip().startswith(("=", "+", "-", "@"))
         name = f"'{row['name']}" if is_formula else row["name"]
         writer.writerow([*(row | {"name": name}).values(), *counts, *overall.values()])
+
+
+def _flattened(figures: printing.Summary) -> printing.Summary:
+    """With two columns for each interval."""
+    columns: printing.Summary = {}
+    for key, value in figures.items():
+        if key.endswith("_interval"):
+            columns[f"{key}_low"], columns[f"{key}_high"] = value or (None, None)
+        else:
+            columns[key] = value
+    return columns
