@@ -57,8 +57,8 @@ def _drawn(scene: str, truth: str, count: int, radius: int) -> Case:
     return Case(path(scene), *drawn(_band(truth), count, radius))
 
 
-def _north_carolina(labels: str) -> Case:
-    files = [path(name) for name in _NORTH_CAROLINA]
+def _north_carolina(labels: str, bands: int = 6) -> Case:
+    files = [path(name) for name in _NORTH_CAROLINA[:bands]]
     truth = _band("landsat7_nc/strata.tif")
     if labels == "drawn":
         is_valid = (raster(*_NORTH_CAROLINA) > 0).all(0)
@@ -109,6 +109,7 @@ _PINES = "indian_pines/indian_pines.tif"
 
 CASES: dict[str, Callable[[], Case]] = {
     "North Carolina, polygons": partial(_north_carolina, "polygons"),
+    "North Carolina, polygons, 5 bands": partial(_north_carolina, "polygons", 5),
     "North Carolina, points": partial(_north_carolina, "points"),
     "North Carolina, drawn": partial(_north_carolina, "drawn"),
     "Dubai a": partial(_fixed, "dubai/a.jpg", "dubai/a_train.tif", "dubai/a_test.tif"),

@@ -45,27 +45,33 @@ class Accuracy:
         return int(self.matrix.sum())
 
     @property
+    def weighted(self) -> np.ndarray:
+        """The matrix that the figures come from. Here every sample counts alike."""
+        return self.matrix
+
+    @property
     def overall(self) -> float:
-        return float(self.matrix.trace() / self.samples)
+        return float(self.weighted.trace() / self.weighted.sum())
 
     @property
     def kappa(self) -> float:
-        chance = (self.matrix.sum(0) / self.samples) @ (self.matrix.sum(1) / self.samples)
+        shares = self.weighted / self.weighted.sum()
+        chance = shares.sum(0) @ shares.sum(1)
         return float(ratio(self.overall - chance, 1 - chance))
 
     @property
     def producers(self) -> np.ndarray:
         """Recall of each class."""
-        return ratio(self.matrix.diagonal(), self.matrix.sum(1))
+        return ratio(self.weighted.diagonal(), self.weighted.sum(1))
 
     @property
     def users(self) -> np.ndarray:
         """Precision of each class."""
-        return ratio(self.matrix.diagonal(), self.matrix.sum(0))
+        return ratio(self.weighted.diagonal(), self.weighted.sum(0))
 
     @property
     def f1(self) -> np.ndarray:
-        return ratio(2 * self.matrix.diagonal(), self.matrix.sum(0) + self.matrix.sum(1))
+        return ratio(2 * self.weighted.diagonal(), self.weighted.sum(0) + self.weighted.sum(1))
 
     @property
     def macro_f1(self) -> float:

@@ -9,7 +9,7 @@ from torchrs.api.running import announce_device, limits
 from torchrs.api.sources import Also, TrainingData
 from torchrs.core.device import Device
 from torchrs.core.files import PathLike
-from torchrs.mapping.maps import MapOptions, build_smoother
+from torchrs.mapping.maps import MapOptions
 from torchrs.model.indices import Index
 from torchrs.model.model import Model
 from torchrs.model.recipe import Recipe
@@ -34,7 +34,7 @@ def classify(
     legend: LegendSource = None,
     per_class: int | None = None,
     also: Also = (),
-    method: Any = "svm",
+    method: Any = None,
     params: Parameters | None = None,
     features: str | Sequence[str] = (),
     index: Index = None,
@@ -80,15 +80,14 @@ def classify(
         resolution=resolution, mosaic=mosaic, series=series, composite=composite, any_names=any_names,
     )  # fmt: skip
     labelling = {"labels": labels, "field": field, "layer": layer, "legend": legend, "per_class": per_class}
-    smoother, others = build_smoother(smooth, params, seed or 0)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
-    options = MapOptions(output, proba, confidence, smoother, alpha, geotiff, run)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
     reporting = Reporting(report, rgb, command, output, overwrite)
     check_folds(folds)
     with limits(threads, memory):
         data = TrainingData(scene, reading, labelling, also)
-        recipe = Recipe.of(method, others, features, run.devices(data.scene)[0], seed, index)
+        recipe = Recipe.of(method, params, features, run.devices(data.scene)[0], seed, index, smooth)
         recipe.check_bands(data.scene)
         options.check_method(recipe.name, recipe.estimator.TAGS)
         with reporting.claim(data.scene, options.paths, data.files):

@@ -1,6 +1,7 @@
 """Maps without labels, or with only a few."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torchrs.api.keywords import documented
@@ -9,12 +10,13 @@ from torchrs.api.running import announce_device, limits
 from torchrs.core.device import Device
 from torchrs.core.errors import check_choice
 from torchrs.core.files import PathLike
-from torchrs.mapping.maps import MapOptions, build_smoother
+from torchrs.mapping.maps import MapOptions
 from torchrs.model.clustering import fit_clusters
 from torchrs.model.indices import Index, named_formulas
 from torchrs.model.model import Model
 from torchrs.model.pipeline import step_names
 from torchrs.model.registry import CLUSTERERS, Parameters, tags_of
+from torchrs.model.smoothing import read_smoothing
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
@@ -84,10 +86,10 @@ def cluster(
         resolution=resolution, mosaic=mosaic, series=series, composite=composite,
     )  # fmt: skip
     labelling = LabelOptions(labels, field, layer, legend, per_class)
-    smoother, others = build_smoother(smooth, params, seed)
+    smoothing, others = read_smoothing(smooth, params, seed)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
-    options = MapOptions(output, proba, confidence, smoother, alpha, geotiff, run)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
     reporting = Reporting(report, rgb, command, output, overwrite)
     steps = step_names(features)
     formulas = named_formulas(index)
@@ -99,4 +101,5 @@ def cluster(
         with reporting.claim(opened, options.paths, opened.files + labelling.files):
             announce_device(run.describe(opened))
             model, used = fit_clusters(opened, labelling, method, others, steps, formulas, samples, place, seed)
+            model = replace(model, smoother=smoothing.smoother)
             return model, reporting.map_and_report(model, used, options)

@@ -4,18 +4,13 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from torchrs.accuracy.confusion import Accuracy, count_pairs
-from torchrs.accuracy.significance import mcnemar
 from torchrs.api.keywords import MEANINGS, documented
 from torchrs.api.running import announce_device, limits
 from torchrs.api.sources import Also, TrainingData
 from torchrs.core.device import Device, describe_device, resolve_device
 from torchrs.core.errors import TorchrsError, check_number
-from torchrs.core.folds import Split, grouped_splits
-from torchrs.filters.chips import Chip
 from torchrs.mapping.classes import TileClassifier
 from torchrs.model.bands import TrainingBands
 from torchrs.model.indices import Index
@@ -110,40 +105,13 @@ def compare(
         halo = max(recipe.stack.halo for _, recipe in recipes)
         samples = data.draw(seed or 0, halo)
         samples.require_two_classes()
-        splits = grouped_splits(samples.y, samples.groups, folds)
-        if not splits:
-            raise TorchrsError("There is nothing to hold out: no class has a second polygon or block of pixels.")
-        chips = samples.chips(halo)
-        trials = [_try(title, recipe.on(samples), samples, chips, splits, place) for title, recipe in recipes]
-    trials.sort(key=lambda trial: -trial.row.accuracy)
-    best = trials[0]
-    return [best.row, *(trial.row._replace(p_value=mcnemar(best.hits, trial.hits)) for trial in trials[1:])]
+        trials = [_try(title, recipe.on(samples), samples, folds, place) for title, recipe in recipes]
+    trials.sort(key=lambda trial: -trial.accuracy)
+    return trials
 
 
-class _Trial(NamedTuple):
-    row: Contender
-    hits: np.ndarray  # (held-out samples,) whether each was right
-
-
-def _try(
-    title: str, recipe: Recipe, samples: Samples, chips: list[Chip], splits: list[Split], device: torch.device
-) -> _Trial:
-    winners = recipe.cross_predict(chips, samples.y, samples.groups, splits)
-    tested = winners >= 0
-    mapped = np.array(samples.legend.codes)[winners]
-    accuracy = Accuracy.of(count_pairs(samples.y[tested], mapped[tested]), samples.legend)
-    hits = mapped == samples.y
-    by_fold = [hits[test].mean() for _, test in splits]
-    spread = float(np.std(by_fold, ddof=1)) if len(by_fold) > 1 else 0.0
-
-    start = time.perf_counter()
-    pipeline = recipe.fit(chips, samples.y, samples.groups)
-    fit_seconds = time.perf_counter() - start
-    scene_seconds = _scene_seconds(recipe.name, pipeline, samples, device)
-    row = Contender(
-        title, accuracy.overall, spread, accuracy.kappa, accuracy.macro_f1, fit_seconds, scene_seconds, None
-    )
-    return _Trial(row, hits[tested])
+def _try(title: str, recipe: Recipe, samples: Samples, folds: int, device: torch.device) -> Contender:
+    raise NotImplementedError
 
 
 def _recipes(

@@ -139,8 +139,7 @@ class FolderJob:
         return FolderResult(maps, skipped, failed)
 
     def _describe(self, model: Model, options: MapOptions) -> str:
-        smoothing = options.smoother and (type(options.smoother).__name__, options.smoother.get_params())
-        return repr((model.digest(), self._reading, smoothing, options.alpha, options.geotiff))
+        return repr((model.digest(), self._reading, options.alpha, options.geotiff))
 
 
 def _target(source: str, folders: Folders) -> _Target:

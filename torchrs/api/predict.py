@@ -1,6 +1,7 @@
 """Mapping a scene with a trained model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torchrs.api.folders import FolderJob, Folders, is_folder
@@ -10,10 +11,11 @@ from torchrs.api.running import announce_device, limits
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike
-from torchrs.mapping.maps import MapOptions, build_smoother
+from torchrs.mapping.maps import MapOptions
 from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.model.registry import Parameters
+from torchrs.model.smoothing import read_smoothing, smoother_name
 from torchrs.raster.datasets import own_files
 from torchrs.raster.objects import Data, is_lazy_scene
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
@@ -21,12 +23,16 @@ from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
 from torchrs.tiles.engine import Run
 
+# The parameters of a smoother that each run sets anew.
+_NOT_KEPT = ("device", "random_state")
+
 
 @documented(
     model="a `Model`, or the path of its file.",
     output=f"{MEANINGS['output']} With a folder, which exists or ends in a slash, each path of `scene` is mapped by"
     " itself to a file of its name there. `proba`, `confidence` and `report` are then folders too.",
     params='the smoother\'s parameters, as "mrf.strength".',
+    smooth='"mrf", "majority" or "none", in place of the model\'s own smoothing.',
     seed="of a smoother that draws random numbers.",
 )
 def predict(
@@ -79,34 +85,43 @@ def predict(
         invert_mask=invert_mask, keep_clouds=keep_clouds, nodata=nodata, scale=scale, offset=offset,
         resolution=resolution, mosaic=mosaic, series=series, composite=composite, any_names=any_names,
     )  # fmt: skip
-    smoother, others = build_smoother(smooth, params, seed)
+    read_smoothing(smooth, params, seed)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
     reporting = Reporting(report, rgb, command, output, overwrite)
-    if others:
-        names = ", ".join(others)
-        raise TorchrsError(f"The parameter {names} cannot change after training; only those of --smooth can be set.")
     inputs = model.sources if isinstance(model, Model) else own_files(model)
     if output is not None and is_folder(output):
         many = FolderJob(scene, Folders(output, proba, confidence, report), reading, inputs)
         # Each scene's own files take the place of this one.
-        options = MapOptions("map.tif", None, None, smoother, alpha, geotiff, run)
+        options = MapOptions("map.tif", None, None, alpha, geotiff, run)
         with limits(threads, memory):
-            return many.run(_checked(model, options), options, reporting)
+            return many.run(_prepared(model, options, smooth, params, seed), options, reporting)
 
-    options = MapOptions(output, proba, confidence, smoother, alpha, geotiff, run)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
     with limits(threads, memory):
         opened = open_scene(scene, reading)
         if output is None and is_lazy_scene(opened.given):
             refuse_unused("for a lazy map, whose threads are Dask's", threads=threads)
         with reporting.claim(opened, options.paths, [*opened.files, *inputs]):
             announce_device(run.describe(opened))
-            trained = _checked(model, options)
+            trained = _prepared(model, options, smooth, params, seed)
             return reporting.map_and_report(trained, trained.bands.match(opened), options)
 
 
-def _checked(model: Model | PathLike, options: MapOptions) -> Model:
-    """The model, loaded if it is a path, once it is known to suit the options."""
+def _prepared(
+    model: Model | PathLike, options: MapOptions, smooth: str | None, params: Parameters | None, seed: int
+) -> Model:
+    """The model, loaded if it is a path, with the smoothing that is asked for."""
     trained = model if isinstance(model, Model) else load(model)
     options.check_method(trained.method, trained.estimator.TAGS)
-    return trained
+    if smooth is None and not params and not seed:
+        return trained
+    if smooth is None and trained.smoother is not None:
+        smooth = smoother_name(trained.smoother)
+        own = trained.smoother.get_params().items()
+        params = {f"{smooth}.{name}": value for name, value in own if name not in _NOT_KEPT} | dict(params or {})
+    smoothing, others = read_smoothing(smooth, params, seed)
+    if others:
+        names = ", ".join(others)
+        raise TorchrsError(f"The parameter {names} cannot change after training; only those of --smooth can be set.")
+    return replace(trained, smoother=smoothing.smoother)

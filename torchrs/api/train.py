@@ -32,11 +32,12 @@ def train(
     legend: LegendSource = None,
     per_class: int | None = None,
     also: Also = (),
-    method: Any = "svm",
+    method: Any = None,
     params: Parameters | None = None,
     features: str | Sequence[str] = (),
     index: Index = None,
     folds: int = 5,
+    smooth: str | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     bands: Sequence[int | str] | None = None,
@@ -73,7 +74,7 @@ def train(
     with limits(threads, memory):
         data = TrainingData(source, reading, labelling, also)
         place = resolve_device(device, data.scene.given)
-        recipe = Recipe.of(method, params, features, place, seed, index)
+        recipe = Recipe.of(method, params, features, place, seed, index, smooth)
         recipe.check_bands(data.scene)
         if output is not None and isinstance(recipe.estimator, ScikitLearn):
             raise TorchrsError(

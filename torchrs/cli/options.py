@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from torchrs.core.progress import show_progress
-from torchrs.model.registry import FEATURES, FOREST, METHODS, SMOOTHERS
+from torchrs.model.registry import AUTOMATIC, FEATURES, FOREST, METHODS, NO_SMOOTHER, SMOOTHERS
 
 T = TypeVar("T")
 Decorator = Callable[[Any], Any]
@@ -184,9 +184,13 @@ rgb = click.option(
     help="The three bands that a report shows.",
 )  # fmt: skip
 report = combine(click.option("--report", metavar="HTML", help="Also write a page that shows the result."), rgb)
+smooth = click.option(
+    "--smooth", type=click.Choice([*SMOOTHERS, NO_SMOOTHER]),
+    help="Smooth the map by its neighbours.  [default: the model's own; only auto chooses one]",
+)  # fmt: skip
 mapping = combine(
+    smooth,
     report,
-    click.option("--smooth", type=click.Choice(list(SMOOTHERS)), help="Smooth the map by its neighbours."),
     click.option("--proba", metavar="TIF", help="Also write each class's probability or membership."),
     click.option("--confidence", metavar="TIF", help="Also write the highest probability."),
     click.option("--alpha", type=float, help="The alpha-cut that brackets a fuzzy method's areas.  [default: 0.25]"),
@@ -217,8 +221,9 @@ training = combine(
     labels(per_scene=True),
     also,
     click.option(
-        "--method", default="svm", show_default=True, type=click.Choice([*METHODS, FOREST]), metavar="NAME",
-        help=f"One of {', '.join(METHODS)}; or {FOREST}, scikit-learn's random forest.",
+        "--method", type=click.Choice([AUTOMATIC, *METHODS, FOREST]), metavar="NAME",
+        help=f"{AUTOMATIC}, which chooses features, models and smoothing; one of {', '.join(METHODS)}; or {FOREST},"
+        f" scikit-learn's random forest.  [default: {AUTOMATIC}, or svm with --features or its parameters]",
     ),
     params,
     features,

@@ -44,6 +44,9 @@ def _percent(share: float | None) -> str:
 def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = True) -> None:
     kappa = "-" if summary["kappa"] is None else f"{summary['kappa']:.3f}"
     click.echo(f"Overall accuracy {summary['overall_accuracy']:.1%}, kappa {kappa}, on {summary['samples']:,} {of}")
+    if interval := summary.get("overall_accuracy_interval"):
+        low, high = interval
+        click.echo(f"The 95% interval is {low:.1%} to {high:.1%}, from {summary['groups']:,} separate places.")
     classes = summary["classes"]
     keys = ("producers_accuracy", "users_accuracy", "f1", "iou")
     rows = [
@@ -59,10 +62,24 @@ def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = Tru
         table(["", *(row["code"] for row in classes)], ([title(row), *line] for row, line in counts))
 
 
+def _choice(summary: Summary) -> str:
+    """The method, the features and the smoothing, in a few words."""
+    words = [f"{summary['method']} on {len(summary['bands'])} bands", *summary["features"]]
+    if context := summary["context"]:
+        words.append(
+            f"pooled with the surroundings within {context['reach']} pixels ({context['share']:.0%} of the vote)"
+        )
+    if summary["smoothing"] != "none":
+        strength = summary["smoothing_parameters"].get("strength")
+        words.append(f"smoothed by {summary['smoothing']}" + ("" if strength is None else f" of strength {strength:g}"))
+    elif context:
+        words.append("not smoothed")
+    return ", ".join(words)
+
+
 def model(summary: Summary) -> None:
     pixels = sum(row["samples"] for row in summary["classes"])
-    features = "".join(f", {step}" for step in summary["features"])
-    click.echo(f"Model: {summary['method']} on {len(summary['bands'])} bands{features}; {pixels:,} training pixels")
+    click.echo(f"Model: {_choice(summary)}; {pixels:,} training pixels")
     if tuned := {name: summary["parameters"][name] for name in summary["tuned"]}:
         pairs = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
         click.echo(f"Tuned: {', '.join(pairs)}")
@@ -72,7 +89,11 @@ def model(summary: Summary) -> None:
         click.echo("False alarms cannot be measured without labels of anything else.")
     elif validation:
         click.echo()
-        accuracy(validation, "pixels of held-out polygons or blocks", matrix=False)
+        accuracy(validation, "held-out pixels", matrix=False)
+        for row in validation["scenes"]:
+            click.echo(
+                f"Scene {row['scene']}, mapped by a model of the other scenes: {_percent(row['overall_accuracy'])}"
+            )
         if validation["not_validated"]:
             click.echo("A class with a single polygon or block stays in training, and is not validated.")
     else:

@@ -117,6 +117,10 @@ class Labeller(Estimator):
     # The ways in which a sample can get its label, where there are several.
     ROUTES: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
+
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         """Classify one chunk. The winners must not depend on whether probabilities are asked for."""
         raise NotImplementedError

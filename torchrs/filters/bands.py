@@ -131,6 +131,8 @@ class BandSelector(SpectralStep):
         distances_: the mean distance between classes, from 0 to 2, as each band is added.
     """
 
+    LEARNS_CLASSES = True
+
     def __init__(self, n_bands: int = 20, *, device: Device = "auto") -> None:
         self.n_bands = n_bands
         self.device = device

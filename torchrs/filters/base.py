@@ -33,6 +33,8 @@ class FeatureStep(Estimator):
 
     # A spatial step gives only its new features. Any other gives what replaces its input.
     SPATIAL: ClassVar[bool] = True
+    # Validation must fit a step that looks at the classes again without its tests.
+    LEARNS_CLASSES: ClassVar[bool] = False
 
     @property
     def sees_scene(self) -> bool:

@@ -47,6 +47,8 @@ class MatchedFilters(WindowedStep):
         history_: (iterations + 1,) the best fitness in the starting swarm and after each iteration.
     """
 
+    LEARNS_CLASSES = True
+
     def __init__(
         self,
         windows: int | Sequence[int] = (3, 7, 15, 31, 63),

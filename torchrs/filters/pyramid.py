@@ -96,7 +96,9 @@ def _directions(channel: Tensor, present: Tensor) -> Tensor:
     is_inside = window_reduce(present, 3, MINIMUM)
     across = pad(channel[:, :, 2:] - channel[:, :, :-2], (1, 1))
     down = pad(channel[:, 2:] - channel[:, :-2], (0, 0, 1, 1))
-    across, down = (window_reduce(slope.mul_(is_inside), slope.new_tensor([0.25, 0.5, 0.25])) for slope in (across, down))
+    across, down = (
+        window_reduce(slope.mul_(is_inside), slope.new_tensor([0.25, 0.5, 0.25])) for slope in (across, down)
+    )
     product = across * down
     squared_length = across.square_() + down.square_() + 1e-12
     cosine = across.sub_(down).div_(squared_length)

@@ -46,6 +46,10 @@ class FeatureStack(FeatureStep):
         return any(step.sees_scene for step in self._checked_steps())
 
     @property
+    def learns_classes(self) -> bool:
+        return any(step.LEARNS_CLASSES for step in self._checked_steps())
+
+    @property
     def _near_steps(self) -> list[FeatureStep]:
         """The spatial steps that work on the spectral steps' result."""
         return [step for step in self.spatial_ if not step.sees_scene]
@@ -86,6 +90,13 @@ class FeatureStack(FeatureStep):
         for step in self.spectral_:
             image = step.apply(image, valid)
         return image
+
+    def of_table(self, pixels: Tensor) -> Tensor:
+        """(pixels, features) from (pixels, bands), for a stack without spatial steps."""
+        if not self.spectral_:
+            return pixels
+        image = pixels.float().T[:, :, None]
+        return self._spectral(image, torch.ones_like(image[0], dtype=torch.bool))[:, :, 0].T
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
         return self.apply_part(image, valid, WHOLE, (0, 0))

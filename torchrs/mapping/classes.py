@@ -1,16 +1,17 @@
 """Classifying one tile."""
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchrs.accuracy.areas import areas_inside, count_classes
-from torchrs.core.arrays import first_highest, to_numpy, to_tensor
+from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.model.calibration import Calibration
 from torchrs.model.model import Model
+from torchrs.model.smoothing import Finished, finish, guide, smoothing_halo
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.outputs.arrays import tensor_type
 from torchrs.raster.outputs.geotiff import map_type
@@ -49,51 +50,66 @@ class TileClassifier:
 
     model: Model
     grid: Grid
-    smoother: Any = None
     layers: tuple[str, ...] = ("map",)
     alpha: float | None = None  # of the alpha-cuts, for a fuzzy method
     tallies: bool = True
 
     @property
     def halo(self) -> int:
-        return self._smoother_halo + self.model.pipeline.stack.halo
+        context = self.model.context
+        return self._smoothing_halo + max(self.model.pipeline.stack.halo, context.halo if context else 0)
 
     @property
-    def _smoother_halo(self) -> int:
-        return self.smoother.halo if self.smoother else 0
+    def _smoothing_halo(self) -> int:
+        return smoothing_halo(self.model.smoother, self.model.context)
+
+    @property
+    def _looks_around(self) -> bool:
+        return self.model.smoother is not None or self.model.context is not None
 
     @property
     def needs_probabilities(self) -> bool:
-        return bool(self.smoother) or self.layers != ("map",) or self.alpha is not None
+        return self._looks_around or self.layers != ("map",) or self.alpha is not None
 
     @property
     def pixel_bytes(self) -> int:
         planes = len(self.model.bands.names) + 2 * len(self.model.pipeline.mean)
         if self.needs_probabilities:
-            planes += len(self.model.codes) * (4 if self.smoother else 3)
+            planes += len(self.model.codes) * (4 if self._looks_around else 3)
+        if self.model.context:
+            planes += len(self.model.codes)
         return 4 * planes
 
     def fingerprint(self) -> dict[str, str]:
-        smoothing = self.smoother and (type(self.smoother).__name__, self.smoother.get_params())
-        return {"model": self.model.digest(), "options": repr((self.layers, smoothing, self.alpha, self.tallies))}
+        return {"model": self.model.digest(), "options": repr((self.layers, self.alpha, self.tallies))}
 
     def compute(self, tile: Tile, image: Tensor, valid: Tensor) -> TileResult:
+        model = self.model
         given = tile.grown(self.halo)
-        context = tile.grown(self._smoother_halo)
-        in_given = context.within(given)
+        around = tile.grown(self._smoothing_halo)
+        in_given = around.within(given)
+        scores = None if model.context is None else model.context.scores(image, valid, in_given, (given.row, given.col))
         winners, routes, shares = self._classify(image, valid, in_given, (given.row, given.col))
-        if self.smoother:
-            smoother = copy(self.smoother).set_params(device=image.device)
-            shares = smoother.smooth(shares, winners >= 0, self._guide(image[:, *in_given]), (context.row, context.col))
-            winners = first_highest(shares).where(winners >= 0, -1)
+        edges = guide(model.smoother, model.bands, image[:, *in_given])
+        finished = finish(winners, shares, model.context, scores, model.smoother, edges, (around.row, around.col))
 
-        inner = tile.within(context)
-        planes = _Planes(winners[inner], None if routes is None else routes[inner], shares[:, *inner])
+        inner = tile.within(around)
+        winners = finished.winners[inner]
+        planes = _Planes(winners, None if routes is None else routes[inner], self._probabilities(finished, inner))
         own = tile.within(given)
         totals = self._drift(tile, image[:, *own], valid[own])._asdict()
         if self.tallies:
             totals |= self._tally(tile, planes)._asdict()
         return TileResult(self._layers(planes), totals, int(valid[own].count_nonzero()))
+
+    def _probabilities(self, finished: Finished, inner: tuple[slice, slice]) -> Tensor:
+        """(classes, rows, cols) as they are written: calibrated, unless they are a fuzzy method's memberships."""
+        shares = finished.shares[:, *inner]
+        smoothed = None if finished.smoothed is None else finished.smoothed[:, *inner]
+        calibration = self.model.calibration
+        if self.layers == ("map",) or self.model.estimator.TAGS.fuzzy or (calibration is None and smoothed is None):
+            return shares if smoothed is None else smoothed
+        return (calibration or Calibration()).apply(shares, smoothed, finished.winners[inner])
 
     def _classify(self, image: Tensor, mask: Tensor, crop: tuple[slice, slice], origin: tuple[int, int]) -> _Planes:
         """Classify the valid pixels of a crop of the image."""
@@ -123,14 +139,6 @@ class TileClassifier:
             as_planes(found.routes, -1) if self.tallies and found.routes is not None else None,
             no_shares if found.probabilities is None else as_planes(found.probabilities.T.float(), 0),
         )
-
-    def _guide(self, image: Tensor) -> Tensor | None:
-        """The standardised bands, for a smoother that looks at edges."""
-        if not getattr(self.smoother, "edges", 0):
-            return None
-        mean = to_tensor(self.model.bands.mean, image.device, torch.float32)[:, None, None]
-        deviation = to_tensor(self.model.bands.deviation, image.device, torch.float32)[:, None, None]
-        return (image.float() - mean) / deviation.where(deviation > 0, 1)
 
     def _layers(self, planes: _Planes) -> dict[str, Tensor]:
         winners, _, shares = planes

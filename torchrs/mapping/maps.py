@@ -5,13 +5,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from torchrs.accuracy.areas import area_unit
-from torchrs.core.errors import TorchrsError, check_choice, check_number, refuse_unused
+from torchrs.core.errors import TorchrsError, check_number, refuse_unused
 from torchrs.core.estimator import Tags
 from torchrs.core.files import PathLike
 from torchrs.mapping.classes import Drift, Tally, TileClassifier
 from torchrs.mapping.one_class import estimated_pixels, warn_of_one_class
 from torchrs.model.model import Model
-from torchrs.model.registry import SMOOTHERS, Parameters, build, check_parameters, split_parameters
 from torchrs.raster.objects import is_lazy_scene
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
@@ -45,7 +44,6 @@ class MapOptions:
     output: PathLike | None
     proba: PathLike | None = None
     confidence: PathLike | None = None
-    smoother: Any = None
     alpha: float | None = None
     geotiff: GeoTiffOptions = field(default_factory=GeoTiffOptions)
     run: Run = field(default_factory=Run)
@@ -69,20 +67,6 @@ class MapOptions:
     def check_method(self, name: str, tags: Tags) -> None:
         if not tags.fuzzy:
             refuse_unused(f"with {name}: only a fuzzy method has alpha-cuts", alpha=self.alpha)
-
-
-def build_smoother(name: str | None, params: Parameters | None, seed: int) -> tuple[Any, Parameters]:
-    """The smoother, if one is named, and the parameters that are not its own."""
-    check_parameters(params)
-    if name is not None:
-        check_choice("smooth", name, SMOOTHERS)
-    own = {key: value for key, value in (params or {}).items() if key.startswith(f"{name}.")}
-    others = {key: value for key, value in (params or {}).items() if key not in own}
-    if name is None:
-        return None, others
-    smoother = build(SMOOTHERS, name, split_parameters(own, [name])[name], "auto", seed)
-    check_number("The smoother's halo", smoother.halo, 0)
-    return smoother, others
 
 
 def map_scene(model: Model, scene: Scene, options: MapOptions) -> Any:
@@ -121,7 +105,7 @@ def _classifier(model: Model, scene: Scene, options: MapOptions) -> TileClassifi
     alpha = None
     if tallies and model.estimator.TAGS.fuzzy:
         alpha = _USUAL_ALPHA if options.alpha is None else options.alpha
-    task = TileClassifier(model, scene.grid, options.smoother, layers, alpha, tallies)
+    task = TileClassifier(model, scene.grid, layers, alpha, tallies)
     if task.needs_probabilities:
         # Calibration then happens once and on all threads, rather than in whichever worker is first.
         model.estimator._complete()

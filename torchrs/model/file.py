@@ -15,7 +15,7 @@ from torchrs.core.files import PathLike, replacing
 from torchrs.core.state import checksum, decode, encode
 from torchrs.model.registry import SAVED, resolve
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write_parts(path: PathLike, parts: dict[str, Any], overwrite: bool) -> None:
@@ -42,7 +42,17 @@ def read_parts(path: PathLike) -> dict[str, Any]:
     parts = decode(json.loads(header["model"]), arrays, _Classes())
     if header["format"] == 1:
         _add_roles_and_days(parts["inputs"])
+    if header["format"] <= 2:
+        _add_smoothing_and_weights(parts)
     return parts
+
+
+def _add_smoothing_and_weights(parts: dict[str, Any]) -> None:
+    """Formats 1 and 2 had no context, smoother or calibration, and their validation weighed all samples alike."""
+    parts |= {"context": None, "smoother": None, "calibration": None}
+    matrix = parts["validation"]
+    if matrix is not None:
+        parts["validation"] = {"matrix": matrix, "weights": np.ones(len(matrix))}
 
 
 def _add_roles_and_days(bands: dict[str, Any]) -> None:

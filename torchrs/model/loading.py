@@ -10,8 +10,11 @@ import torch
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Labeller
 from torchrs.core.files import PathLike
+from torchrs.filters.planes import WHOLE
+from torchrs.model.calibration import Calibration
 from torchrs.model.file import read_parts
 from torchrs.model.model import Model
+from torchrs.model.smoothing import finish
 from torchrs.raster.legend import MAX_CODE
 
 # What Python, NumPy and PyTorch raise for a wrong type, shape or index.
@@ -81,6 +84,11 @@ def _check_parts(model: Model) -> None:
         matrix = model.validation.matrix
         is_counts = matrix.dtype.kind == "i" and matrix.min() >= 0 and matrix.any()
         _require(matrix.shape == (len(legend.codes),) * 2 and is_counts, "The validation's counts")
+        weights = model.validation.weights
+        _require(_are_vectors(len(matrix), weights) and weights.min() > 0, "The validation's weights")
+    if model.context is not None:
+        context = model.context
+        _require(len(context.offsets) == len(context.clear) == len(model.codes), "The context's classes")
 
 
 def _rehearse(model: Model) -> None:
@@ -90,7 +98,17 @@ def _rehearse(model: Model) -> None:
     _require(isinstance(pipeline.estimator, Labeller) and 0 <= pipeline.stack.halo < 10_000, "The steps")
     values = np.random.default_rng(0).normal(bands.mean, bands.deviation, (_SIDE, _SIDE, len(bands.mean)))
     image = torch.from_numpy(values).float().permute(2, 0, 1).contiguous()
-    features = pipeline.stack.rehearse(image, torch.ones_like(image[0], dtype=torch.bool)).flatten(1).T
-    shares = pipeline.classify(features, probabilities=True).probabilities
+    valid = torch.ones_like(image[0], dtype=torch.bool)
+    found = pipeline.classify(pipeline.stack.rehearse(image, valid).flatten(1).T, probabilities=True)
+    shares = found.probabilities
     _require(shares is not None and shares.shape == (_SIDE**2, len(model.codes)), "The estimator's classes")
-    _require(shares is not None and shares.isfinite().all(), "The estimator's numbers")
+    assert shares is not None
+    _require(shares.isfinite().all(), "The estimator's numbers")
+
+    scores = None if model.context is None else model.context.scores(image, valid, WHOLE, (0, 0))
+    planes = found.winners.view(valid.shape), shares.T.float().reshape(-1, *valid.shape)
+    winners, pooled, _ = finish(*planes, model.context, scores, None, None, (0, 0))
+    calibrated = (model.calibration or Calibration()).apply(pooled, pooled, winners)
+    _require(calibrated.isfinite().all(), "The weights of the probabilities")
+    # Asking for the halo checks the smoother's parameters.
+    _require(model.smoother is None or model.smoother.halo >= 0, "The smoother's parameters")

@@ -1,6 +1,7 @@
 """A trained model."""
 
 import json
+import logging
 import math
 import os
 from dataclasses import dataclass, field, fields
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.accuracy.confusion import Accuracy
+from torchrs.accuracy.validation import Validation
 from torchrs.core.arrays import Array, largest_magnitude, like, to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError
@@ -19,8 +20,11 @@ from torchrs.core.files import PathLike, check_outputs
 from torchrs.core.limits import MAX_VALUE
 from torchrs.core.state import fingerprint
 from torchrs.model.bands import TrainingBands
+from torchrs.model.calibration import Calibration
+from torchrs.model.context import Context
 from torchrs.model.file import write_parts
 from torchrs.model.pipeline import Pipeline
+from torchrs.model.smoothing import smoother_name
 from torchrs.raster.datasets import opens_as_raster
 from torchrs.raster.legend import Legend
 from torchrs.raster.outputs.geotiff import map_type
@@ -40,9 +44,12 @@ class Model:
     legend: Legend
     bands: TrainingBands
     samples: dict[int, int]  # training pixels of each class
-    validation: Accuracy | None = None
+    validation: Validation | None = None
     # The files that it was trained from, which `save` never replaces. They are not saved.
     sources: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    context: Context | None = None  # the default model's classifier of the surroundings
+    smoother: Any = None
+    calibration: Calibration | None = None
 
     @property
     def estimator(self) -> Any:
@@ -75,6 +82,8 @@ class Model:
         found, valid = self._classify(X, True, device)
         shares = found.probabilities
         assert shares is not None
+        if self.calibration is not None and self.context is None:
+            shares = self.calibration.apply(shares.T.float(), None, found.winners).T
         return like(shares if valid is None else shares.masked_fill(~valid[:, None], torch.nan), X)
 
     def _classify(self, X: Any, probabilities: bool, device: Device) -> tuple[Prediction, Tensor | None]:
@@ -98,10 +107,12 @@ class Model:
             probes = probes if valid is None else probes[to_numpy(valid[::step])]
             outside = self.bands.count_outside(probes) / max(len(probes), 1)
             self.bands.warn_of_drift(outside, np.zeros_like(outside), self.bands.titles)
-        if stack.spectral_:
-            image = table.float().T[:, :, None]
-            table = stack.apply(image, torch.ones_like(image[0], dtype=torch.bool))[:, :, 0].T
-        return self.pipeline.classify(table, probabilities, device), valid
+        if self.context or self.smoother:
+            logging.getLogger("torchrs").warning(
+                "A table has no neighbours, so its rows are classified by their own bands alone, and may differ from"
+                ' this model\'s map. Use torchrs.predict(model, image), or train with a method such as "svm".'
+            )
+        return self.pipeline.classify(stack.of_table(table), probabilities, device), valid
 
     def _table(self, X: Any) -> Tensor:
         """The model's bands of a user's table, where that lives."""
@@ -130,7 +141,9 @@ class Model:
 
     def digest(self) -> str:
         """A checksum of what decides the map."""
-        return fingerprint([_fields(self.pipeline), self.codes])
+        return fingerprint(
+            [_fields(self.pipeline), self.codes, _fields(self.context), self.smoother, _fields(self.calibration)]
+        )
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model file. Even with `overwrite`, it replaces no image, no labels and none of its sources."""
@@ -144,7 +157,10 @@ class Model:
             "legend": _fields(self.legend),
             "inputs": _fields(self.bands),
             "samples": self.samples,
-            "validation": None if self.validation is None else self.validation.matrix,
+            "validation": _fields(self.validation, but="legend"),
+            "context": _fields(self.context),
+            "smoother": self.smoother,
+            "calibration": _fields(self.calibration),
         }
         write_parts(path, parts, overwrite)
 
@@ -152,19 +168,29 @@ class Model:
     def from_parts(cls, parts: dict[str, Any]) -> "Model":
         """The model that `save` took apart."""
         legend = Legend(**parts["legend"])
-        validation = None if parts["validation"] is None else Accuracy(legend, parts["validation"])
-        pipeline = Pipeline(**parts["learner"])
-        bands = TrainingBands(**parts["inputs"])
-        return cls(parts["method"], pipeline, parts["codes"], legend, bands, parts["samples"], validation)
+        return cls(
+            parts["method"],
+            Pipeline(**parts["learner"]),
+            parts["codes"],
+            legend,
+            TrainingBands(**parts["inputs"]),
+            parts["samples"],
+            parts["validation"] and Validation(legend, **parts["validation"]),
+            context=parts["context"] and Context(**parts["context"]),
+            smoother=parts["smoother"],
+            calibration=parts["calibration"] and Calibration(**parts["calibration"]),
+        )
 
     def summary(self) -> dict[str, Any]:
         """What the model is, in JSON's types."""
-        parameters = self.estimator.get_params(deep=False)
         return {
             "method": self.method,
-            "parameters": {name: _plain(value) for name, value in parameters.items() if name != "device"},
+            "parameters": _parameters(self.estimator),
             "tuned": list(self.pipeline.tuned),
             "features": [type(step).__name__ for step in self.pipeline.stack.steps],
+            "context": self.context and {"share": self.context.share, "reach": self.context.halo},
+            "smoothing": smoother_name(self.smoother),
+            "smoothing_parameters": self.smoother and _parameters(self.smoother),
             "bands": self.bands.titles,
             "classes": [
                 {"code": code, "name": name, "colour": colour, "samples": self.samples.get(code, 0)}
@@ -193,8 +219,14 @@ def _holds_geodata(path: PathLike) -> bool:
     return opens_as_raster(path) or opens_as_vectors(path)
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+def _fields(record: Any, but: str = "") -> dict[str, Any] | None:
+    if record is None:
+        return None
+    return {field.name: getattr(record, field.name) for field in fields(record) if field.name != but}
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in estimator.get_params(deep=False).items() if name != "device"}
 
 
 def _plain(value: Any) -> Any:

@@ -54,8 +54,21 @@ class Pipeline:
     ) -> "Pipeline":
         """Fit copies of the stack and the estimator, tuning the estimator's parameters that are not `fixed`."""
         stack = clone(stack).fit_chips(chips, y if supervised else None, groups)
+        return cls.fit_features(stack, estimator, stack.at(chips), y, groups, tuner, fixed)
+
+    @classmethod
+    def fit_features(
+        cls,
+        stack: FeatureStack,
+        estimator: Any,
+        features: Tensor,
+        y: np.ndarray | None,
+        groups: np.ndarray | None,
+        tuner: str | None,
+        fixed: Collection[str],
+    ) -> "Pipeline":
+        """The same, on the (samples, features) of a stack that is already fitted."""
         estimator = clone(estimator)
-        features = stack.at(chips)
         mean, scale = _scaling(features, estimator, stack)
         X = _standardiser(mean, scale, features.device)(features)
         tuned = resolve(tuner)(estimator, X, y, groups, fixed=fixed) if tuner else {}

@@ -1,8 +1,7 @@
 """A method with its parameters and feature steps, ready to be fitted to all the samples or to a fold of them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,25 @@ from torch import Tensor
 
 from torchrs.core.errors import TorchrsError, check_choice
 from torchrs.core.estimator import Classifier
-from torchrs.core.folds import Split, cross_predict
-from torchrs.core.progress import job
+from torchrs.core.folds import Split
 from torchrs.core.threads import thread_count
 from torchrs.filters.chips import Chip, select
 from torchrs.filters.stack import FeatureStack
 from torchrs.model.indices import Index, named_formulas, with_indices
 from torchrs.model.pipeline import Pipeline, build_stack, step_names
-from torchrs.model.registry import FOREST, METHODS, Parameters, build, configure, split_parameters
+from torchrs.model.registry import (
+    AUTOMATIC,
+    AUTOMATIC_BANDS,
+    FOREST,
+    METHODS,
+    Parameters,
+    build,
+    check_parameters,
+    configure,
+    split_parameters,
+)
 from torchrs.model.scikit_learn import ScikitLearn
+from torchrs.model.smoothing import Smoothing, read_smoothing
 from torchrs.raster.scenes.scene import Scene
 from torchrs.samples.samples import Samples
 
@@ -36,6 +45,7 @@ class Recipe:
     tuner: str | None
     fixed: Collection[str]
     formulas: Mapping[str, str] = field(default_factory=dict)  # the user's indices, until `on` puts them in the stack
+    smoothing: Smoothing = field(default_factory=Smoothing)
 
     @classmethod
     def of(
@@ -46,20 +56,39 @@ class Recipe:
         device: torch.device,
         seed: int | None,
         index: Index = None,
+        smooth: str | None = None,
     ) -> "Recipe":
         """`method` is a name, or an unfitted classifier of torchrs or scikit-learn, which is then not tuned.
 
-        Without a seed, such a classifier keeps any `random_state` of its own, and everything else gets 0.
+        Without a method it is the automatic one; or the SVM, if there are feature steps or parameters for a method.
+        Without a seed, a classifier keeps any `random_state` of its own, and everything else gets 0.
         """
-        formulas = named_formulas(index)
+        check_parameters(params)
         steps = step_names(features)
-        owned = split_parameters(params, steps)
+        if method is None:
+            method = "svm" if steps or any("." not in key for key in params or {}) else AUTOMATIC
+        if method == AUTOMATIC and smooth is None and any(key.startswith("mrf.") for key in params or {}):
+            smooth = "mrf"
+        smoothing, others = read_smoothing(smooth, params, seed or 0)
+        recipe = cls._of_method(method, split_parameters(others, steps), steps, device, seed)
+        return replace(recipe, formulas=named_formulas(index), smoothing=smoothing)
+
+    @classmethod
+    def _of_method(
+        cls, method: Any, owned: dict[str, dict[str, Any]], steps: list[str], device: torch.device, seed: int | None
+    ) -> "Recipe":
         stack = build_stack(steps, owned, device, seed or 0)
+        if method == AUTOMATIC and stack.halo:
+            raise TorchrsError(
+                "The method auto chooses its own spatial features, so it takes only indices, pca and select. Leave out"
+                " --method, or name another."
+            )
         if isinstance(method, str):
-            check_choice("method", method, [*METHODS, FOREST])
+            check_choice("method", method, [AUTOMATIC, *METHODS, FOREST])
             if method != FOREST:
-                estimator = build(METHODS, method, owned[""], device, seed or 0)
-                return cls(method, stack, estimator, METHODS[method].tuner, list(owned[""]), formulas)
+                table = METHODS | AUTOMATIC_BANDS
+                estimator = build(table, method, owned[""], device, seed or 0)
+                return cls(method, stack, estimator, table[method].tuner, list(owned[""]))
             from sklearn.ensemble import RandomForestClassifier
 
             name = FOREST
@@ -71,7 +100,11 @@ class Recipe:
             raise TorchrsError(f"method must be a name or a scikit-learn classifier, not {method!r}.")
         estimator = configure(_seeded(estimator, seed), name, owned[""])
         estimator = estimator if isinstance(estimator, Classifier) else ScikitLearn(estimator)
-        return cls(name, stack, estimator.set_params(device=str(device)), None, (), formulas)
+        return cls(name, stack, estimator.set_params(device=str(device)), None, ())
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.name == AUTOMATIC
 
     def check_bands(self, scene: Scene) -> None:
         """Refuse, before any pixel is read, a scene that lacks the bands of the indices."""
@@ -91,19 +124,21 @@ class Recipe:
     def fit(self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray) -> Pipeline:
         return Pipeline.fit(self.stack, self.estimator, chips, y, groups, self.tuner, self.fixed)
 
-    def cross_predict(
-        self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray, splits: list[Split]
-    ) -> np.ndarray:
-        """Each sample's winner, with the feature steps, the scaling and the tuning all fitted without it; or -1."""
-        with job(f"Validating {self.name}", len(splits)) as report:
-            done = count(1)
+    def fit_splits(
+        self, whole: Pipeline, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray, splits: list[Split]
+    ) -> Iterator[tuple[Pipeline, Tensor]]:
+        """For each split, a pipeline that is fitted and tuned without its tests, and the features of those.
 
-            def predict(training: np.ndarray, test: np.ndarray) -> Tensor:
-                pipeline = self.fit(select(chips, training), y[training], groups[training])
-                report(next(done))
-                return pipeline.classify(pipeline.stack.at(select(chips, test))).winners
-
-            return cross_predict(predict, splits, len(y))
+        Feature steps that never look at the classes are those of `whole`, which was fitted to all the samples.
+        """
+        features = None if self.stack.learns_classes else whole.stack.at(chips)
+        for train, test in splits:
+            if features is None:
+                pipeline = self.fit(select(chips, train), y[train], groups[train])
+                yield pipeline, pipeline.stack.at(select(chips, test))
+            else:
+                data = features[train], y[train], groups[train]
+                yield Pipeline.fit_features(whole.stack, self.estimator, *data, self.tuner, self.fixed), features[test]
 
 
 def _seeded(estimator: Any, seed: int | None) -> Any:

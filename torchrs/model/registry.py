@@ -50,14 +50,20 @@ FEATURES = {
 }
 # scikit-learn's random forest, as a baseline. It maps, but cannot be saved.
 FOREST = "rf"
+# The default, which pools this classifier of the bands with one of the surroundings.
+AUTOMATIC = "auto"
+AUTOMATIC_BANDS = {AUTOMATIC: Entry("svm.KernelLogistic")}
 # The methods that `torchrs check` can compare with scikit-learn. "gmm" is the EM behind all the mixtures.
 CHECKED = ("svm", "knn", "knnsvm", "mlc", "pnn", "nb", "gmm", "gmm-nbc")
 SMOOTHERS = {"mrf": Entry("bayes.MRF"), "majority": Entry("bayes.Majority")}
+NO_SMOOTHER = "none"
 # Everything that a model file may hold. It names a class alone, so the class is free to move.
 SAVED = {
     path.rpartition(".")[2]: path
-    for path in [entry.path for table in (METHODS, CLUSTERERS, FEATURES) for entry in table.values()]
-    + ["svm.TunedSVC", "bayes.GaussianMixture", "filters.FeatureStack"]
+    for path in [
+        entry.path for table in (METHODS, AUTOMATIC_BANDS, CLUSTERERS, FEATURES, SMOOTHERS) for entry in table.values()
+    ]
+    + ["svm.TunedSVC", "svm.KernelRidge", "bayes.GaussianMixture", "filters.FeatureStack", "filters.pyramid.Pyramid"]
 }
 
 Parameters = Mapping[str, Any]

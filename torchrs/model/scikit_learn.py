@@ -24,13 +24,17 @@ class ScikitLearn(Classifier):
         except ValueError as error:
             raise TorchrsError(f"{type(self.estimator).__name__} could not be trained: {error}") from error
 
+    @property
+    def gives_probabilities(self) -> bool:
+        return hasattr(self.estimator_, "predict_proba")
+
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         X = to_numpy(features)
         labels = self.estimator_.predict(X).ravel()
         winners = to_tensor(self.classes_.searchsorted(labels), features.device)
         if not probabilities:
             return Prediction(winners)
-        if not hasattr(self.estimator_, "predict_proba"):
+        if not self.gives_probabilities:
             raise TorchrsError(f"{type(self.estimator).__name__} gives no probabilities, which this run needs.")
         shares = to_tensor(self.estimator_.predict_proba(X), features.device).float()
         return Prediction(winners, favour_winners(shares, winners))

@@ -7,19 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchrs.accuracy.confusion import Accuracy, count_pairs
 from torchrs.core.errors import TorchrsError, check_number
-from torchrs.core.folds import grouped_splits
+from torchrs.core.progress import job
+from torchrs.model.automatic import Fitted, fit_automatic
 from torchrs.model.bands import TrainingBands
+from torchrs.model.held_out import classified, in_windows, most_tests
 from torchrs.model.model import Model
 from torchrs.model.recipe import Recipe
+from torchrs.model.trials import HeldOut, Trials, share_offsets
 from torchrs.raster.legend import Legend
 from torchrs.samples.drawing import draw_unlabelled
+from torchrs.samples.holdout import Holdout
 from torchrs.samples.samples import Samples
 
 log = logging.getLogger("torchrs")
 # Unlabelled pixels for each labelled one, where a single class is mapped.
 _UNLABELLED_RATIO = 5
+_USUAL_FOLDS = 5
 
 
 def check_folds(folds: int) -> None:
@@ -28,32 +32,63 @@ def check_folds(folds: int) -> None:
 
 
 def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
-    """Train on all the samples, and validate the whole procedure on held-out polygons or blocks."""
+    """Train on all the samples, and validate the whole procedure on held-out ones."""
     recipe = recipe.on(samples)
     counts = samples.counts()
-    labelled = len(samples.y)
     codes = samples.legend.codes
-    # Estimators see the user's own codes, so parameters such as class weights can name them.
-    y = samples.y
+    labelled = None
     if recipe.estimator.TAGS.learns_from_positives:
+        labelled = len(samples.y)
         samples, codes = _with_unlabelled(samples, seed, recipe.stack.halo)
-        y = (samples.y == codes[1]).astype(np.int64)
     samples.require_two_classes()
+    bands = TrainingBands.of(samples.scene, samples.X)
+    pipeline, context, smoother, trials, held = fit_and_try(recipe, samples, codes, bands, folds, labelled)
 
+    validation = None
+    calibration = None
+    if trials is not None and held is not None:
+        validation = trials.validation(held) if folds else None
+        if labelled is None and not pipeline.estimator.TAGS.fuzzy:
+            # A context has the labels' shares in its pool already.
+            offsets = np.zeros(len(codes)) if context else share_offsets(trials.holdout, codes)
+            calibration = trials.calibration(held, offsets)
+    if folds and validation is None:
+        log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
+    parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
+    return Model(*parts, absolute(samples.files), context, smoother, calibration)
+
+
+def fit_and_try(
+    recipe: Recipe, samples: Samples, codes: tuple[int, ...], bands: TrainingBands, folds: int, labelled: int | None
+) -> Fitted:
+    """Where only the first `labelled` samples have a class, the others are the unlabelled ones of a PU method."""
+    if recipe.is_automatic:
+        # It makes its choices on held-out samples, whether or not a figure is wanted.
+        return fit_automatic(recipe, samples, bands, folds or _USUAL_FOLDS)
+    # Estimators see the user's own codes, so parameters such as class weights can name them.
+    y = samples.y if labelled is None else (samples.y == codes[1]).astype(np.int64)
     chips = samples.chips(recipe.stack.halo)
     pipeline = recipe.fit(chips, y, samples.groups)
-    validation = None
-    if folds:
-        # Unlabelled pixels have no class to be scored against.
-        splits = [(rest, test[test < labelled]) for rest, test in grouped_splits(y, samples.groups, folds)]
-        winners = recipe.cross_predict(chips, y, samples.groups, [(rest, test) for rest, test in splits if len(test)])
-        tested = winners >= 0
-        if tested.any():
-            validation = Accuracy.of(count_pairs(samples.y[tested], np.array(codes)[winners[tested]]), samples.legend)
-        else:
-            log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
-    bands = TrainingBands.of(samples.scene, samples.X)
-    return Model(recipe.name, pipeline, codes, samples.legend, bands, counts, validation, absolute(samples.files))
+    smoother = recipe.smoothing.smoother
+    if not folds:
+        return Fitted(pipeline, None, smoother, None, None)
+    most = None if smoother is None else most_tests(len(bands.names), len(codes))
+    trials = Trials.of(Holdout(samples, recipe.stack.halo), codes, folds, most, labelled)
+    if not trials.has_folds:
+        return Fitted(pipeline, None, smoother, None, None)
+
+    classes = pipeline.estimator.classes_
+    pipelines = []
+    parts = []
+    with job(f"Validating {recipe.name}", len(trials.splits)) as report:
+        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, samples.groups, trials.splits), 1):
+            if smoother is None:
+                parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
+            else:
+                pipelines.append(own)
+            report(done)
+    held = HeldOut.join(parts) if smoother is None else in_windows(pipelines, trials, classes, smoother, bands)
+    return Fitted(pipeline, None, smoother, trials, held)
 
 
 def absolute(files: Sequence[str]) -> tuple[str, ...]:

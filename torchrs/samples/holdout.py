@@ -20,7 +20,7 @@ _LEAST_EDGE_SHARE = 0.015
 # Distances from the samples are compared at this percentile.
 _PERCENTILE = 75
 # Samples cover the scene if its pixels are at most so many times as far from them as they are from each other.
-_COVERING_RATIO = 2.5
+_COVERING_RATIO = 3.2
 # Pixels this close are alike, even for a model that looks at no neighbours.
 _LEAST_GAP = 16
 # A sample is joined to so many of its nearest, if they are within so many times the usual distance in its class.

@@ -2,7 +2,8 @@
 
 from torchrs.svm.batch import solve_batch
 from torchrs.svm.dual import Solution
+from torchrs.svm.regression import KernelLogistic, KernelRidge
 from torchrs.svm.svc import SVC
 from torchrs.svm.tuning import TunedSVC, tune
 
-__all__ = ["SVC", "Solution", "TunedSVC", "solve_batch", "tune"]
+__all__ = ["SVC", "KernelLogistic", "KernelRidge", "Solution", "TunedSVC", "solve_batch", "tune"]

@@ -1,7 +1,7 @@
 """Kernel regressions on the classes. They need no search for their parameters, which suits a default."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -45,15 +45,15 @@ class KernelRegression(Classifier):
             max_error=_SCORE_ERROR,
         )  # fmt: skip
 
-    def _sums(self, features: Tensor) -> Tensor:
-        """(samples, classes) float32 scores, without the offsets."""
+    def scores(self, features: Tensor) -> Tensor:
+        """(samples, classes) float32 in nats and without the offsets, on the device of (samples, features)."""
         expansion = self._derived(features.device, lambda: self._expansion(features.device))
         return expansion(features)[0].T.float()
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         offsets = to_tensor(self.offsets_, features.device)
         check_shape("offsets_", offsets, self.classes_.shape)
-        winners, shares, doubtful = softmax(self._sums(features), offsets, LEAD if probabilities else None)
+        winners, shares, doubtful = softmax(self.scores(features), offsets, LEAD if probabilities else None)
         return Prediction(winners, None if shares is None else favour_winners(shares, winners, doubtful))
 
 
@@ -93,10 +93,6 @@ class KernelRidge(KernelRegression):
         self.weights_ = to_numpy(self.sharpness * weights.T.float().contiguous())
         self.offsets_ = np.zeros(classes, np.float32)
 
-    def decision_function(self, X: Any) -> Tensor:
-        """(samples, classes) scores in nats."""
-        return self._map(X, lambda chunk: (self._sums(chunk),))[0]
-
 
 class KernelLogistic(KernelRegression):
     """Multinomial logistic regression with a Gaussian kernel, on a few hundred of the samples as centres (Nystrom).
@@ -112,7 +108,9 @@ class KernelLogistic(KernelRegression):
 
     KERNEL = Kernel()
 
-    def __init__(self, gamma: float = 1.0, ridge: float = 0.1, n_centres: int = 256, *, device: Device = "auto") -> None:
+    def __init__(
+        self, gamma: float = 1.0, ridge: float = 0.1, n_centres: int = 256, *, device: Device = "auto"
+    ) -> None:
         self.gamma = gamma
         self.ridge = ridge
         self.n_centres = n_centres
@@ -144,9 +142,9 @@ class KernelLogistic(KernelRegression):
         check_shape("whitening_", whitening, (features.shape[1], whitening.shape[1]))
         return (whitening.T @ features.T.double()).float().T
 
-    def _sums(self, features: Tensor) -> Tensor:
+    def scores(self, features: Tensor) -> Tensor:
         check_shape("centres_", self.centres_, (len(self.centres_), self.whitening_.shape[1]))
-        return super()._sums(self._whitened(features))
+        return super().scores(self._whitened(features))
 
 
 def _total_variance(samples: Tensor) -> float:

@@ -1,0 +1,188 @@
+"""The default model: a classifier of each pixel's bands, pooled with one of its surroundings, and then smoothed.
+
+Held-out samples set the weights of the pool and the strength of the smoothing, as far as they can be trusted to.
+Labels that were drawn inside regions show no edges, where the surroundings mislead, so they can only lower the weight
+of the surroundings.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.accuracy.significance import grouped_p_value
+from torchrs.bayes.mrf import MRF
+from torchrs.core.arrays import to_numpy
+from torchrs.core.device import resolve_device
+from torchrs.core.folds import thin
+from torchrs.core.progress import job
+from torchrs.filters.nodes import STRIDE
+from torchrs.filters.pyramid import HALO, Pyramid
+from torchrs.model.bands import TrainingBands
+from torchrs.model.blending import Weight, evidence, fit_weights
+from torchrs.model.context import Context
+from torchrs.model.held_out import RADIUS, Opinions, at_centres, classified, most_tests
+from torchrs.model.pipeline import Pipeline
+from torchrs.model.recipe import Recipe
+from torchrs.model.survey import Survey
+from torchrs.model.trials import HeldOut, Trials, share_offsets
+from torchrs.raster.grid import Grid, Tile
+from torchrs.samples.holdout import Holdout
+from torchrs.samples.probes import Probes, Windows
+from torchrs.samples.samples import Samples
+from torchrs.svm.regression import KernelRidge
+
+_MOST_CENTRES = 3000
+# The context's features are scaled by their spread over so many pixels, within so many pixels of the samples.
+_BACKGROUND = 1000
+_BACKGROUND_DISTANCE = 48
+# From this many square metres a pixel, most windows hold several kinds of cover.
+_COARSE_PIXEL = 25
+# The strengths of smoothing to try. The first stands unless another wins at this level of significance.
+_STRENGTHS = (2.0, 0.75, 0.0)
+_SIGNIFICANCE = 0.2
+# The bands tell a class well if they alone give it this F1.
+_CLEAR_F1 = 0.8
+# The score of a class that a split's context has never seen.
+_UNKNOWN = -30.0
+
+
+class Fitted(NamedTuple):
+    pipeline: Pipeline
+    context: Context | None
+    smoother: Any
+    trials: Trials | None
+    held: HeldOut | None  # None if nothing can be held out
+
+
+def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int) -> Fitted:
+    device = resolve_device(recipe.estimator.device)
+    codes = samples.legend.codes
+    holdout = Holdout(samples, HALO)
+    trials = Trials.of(holdout, codes, folds, most_tests(len(bands.names), len(codes)))
+    windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
+    chips = samples.chips(0)
+    pipeline = recipe.fit(chips, samples.y, samples.groups)
+
+    everyone = np.arange(len(samples.y))
+    probes = Probes.join(
+        windows.probes, Probes.at(samples, everyone), Probes.near(samples, _BACKGROUND, _BACKGROUND_DISTANCE)
+    )
+    pyramid = Pyramid(device=str(device)).fit_chips(chips)
+    survey = Survey.of(samples, probes, pyramid, device)
+    first_background = windows.probes.size + len(everyone)
+    features = survey.part(slice(windows.probes.size, first_background)).features()
+    scale = _scale(features, survey.part(slice(first_background, None)))
+
+    def fit_context(rows: np.ndarray) -> KernelRidge:
+        centres = _one_a_node(samples, rows)
+        return KernelRidge(device=str(device)).fit(features[centres] / scale, samples.y[centres])
+
+    priors = _priors(holdout)
+    offsets = share_offsets(holdout, codes)
+    usual = priors[0].usual, priors[1].usual, tuple(offsets.tolist())
+    context = Context(pyramid, to_numpy(scale), fit_context(everyone), *usual, (True,) * len(codes))
+    smoothers = [MRF(strength) if strength else None for strength in _STRENGTHS]
+    if not recipe.smoothing.is_open:
+        smoothers = [recipe.smoothing.smoother]
+    if not trials.has_folds:
+        return Fitted(pipeline, context, smoothers[0], trials, None)
+
+    opinions = []
+    with job("Validating", len(trials.splits)) as report:
+        pipelines = recipe.fit_splits(pipeline, chips, samples.y, samples.groups, trials.splits)
+        for split, ((train, _), (own, _)) in enumerate(zip(trials.splits, pipelines, strict=True)):
+            around = survey.part(windows.own(split))
+            opinions.append(_opinions(own, replace(context, estimator=fit_context(train)), around, codes, device))
+            report(split + 1)
+    context = _weighed(context, priors, opinions, windows, trials)
+
+    def held_out(smoother: Any) -> HeldOut:
+        pairs = zip(opinions, windows.numbers, strict=True)
+        return HeldOut.join([at_centres(own, numbers, context, smoother, bands) for own, numbers in pairs])
+
+    results = [held_out(smoother) for smoother in smoothers]
+    best = _choose(results, trials)
+    return Fitted(pipeline, context, smoothers[best], trials, results[best])
+
+
+def _scale(features: Tensor, background: Survey) -> Tensor:
+    """Each feature's deviation around the samples. Drawn samples alone would make ordinary variation look extreme."""
+    around = background.features()[background.valid]
+    deviations = (around if len(around) > _BACKGROUND // 10 else features).std(0, correction=0)
+    deviations = torch.maximum(deviations, features.std(0, correction=0) / 2)
+    return deviations.where(deviations > 1e-4, 1)
+
+
+def _one_a_node(samples: Samples, rows: np.ndarray) -> np.ndarray:
+    """A bounded number of rows, with at most one of a class in each block. The others would add little."""
+    pixels = samples.pixels.select(rows)
+    keys = np.column_stack([samples.scene_numbers[rows], pixels.rows // STRIDE, pixels.cols // STRIDE, pixels.codes])
+    _, firsts = np.unique(keys, axis=0, return_index=True)
+    distinct = rows[np.sort(firsts)]
+    return distinct[thin(samples.y[distinct], _MOST_CENTRES)]
+
+
+def _priors(holdout: Holdout) -> list[Weight]:
+    """Of the weights of the bands, of the context, and of the labels' shares."""
+    shares = Weight(1.0, 0.25)
+    if holdout.shows_edges:
+        return [Weight(0.5, 0.15, least=0.25), Weight(0.5, 0.15), shares]
+    most = 0.25 if _is_coarse(holdout.samples.scene.grid) else 0.5
+    return [Weight(0.5, 0.1, least=0.5), Weight(most, 0.03, most=most), shares]
+
+
+def _is_coarse(grid: Grid) -> bool:
+    areas = grid.pixel_areas(Tile(grid.extent.rows // 2, grid.extent.cols // 2, 1, 1))
+    return areas is not None and areas.item() >= _COARSE_PIXEL
+
+
+def _opinions(
+    pipeline: Pipeline, context: Context, survey: Survey, codes: tuple[int, ...], device: torch.device
+) -> Opinions:
+    valid = survey.valid.to(device)
+    bands = survey.bands.to(device)
+    found = classified(pipeline, pipeline.stack.of_table(bands), np.array(codes))
+    assert found.shares is not None
+    at_nodes = survey.nodes.new_full((len(survey.nodes), len(codes)), _UNKNOWN)
+    at_nodes[:, np.searchsorted(codes, context.estimator.classes_)] = context.node_scores(survey.nodes.to(device)).cpu()
+    scores = survey.corners.blend(at_nodes).T.contiguous().to(device)
+    return Opinions(found.winners.where(valid, -1), found.shares, bands.T, scores)
+
+
+def _weighed(
+    context: Context, priors: list[Weight], opinions: list[Opinions], windows: Windows, trials: Trials
+) -> Context:
+    """The context with the weights that suit the held-out samples."""
+    centres = [torch.from_numpy(numbers[:, RADIUS, RADIUS]) for numbers in windows.numbers]
+    pairs = list(zip(opinions, centres, strict=True))
+    shares = torch.cat([own.shares[:, at] for own, at in pairs], 1).cpu()[:, trials.in_folds]
+    scores = torch.cat([own.scores[:, at] for own, at in pairs if own.scores is not None], 1).cpu()[:, trials.in_folds]
+    truth = trials.truth[trials.in_folds]
+    offsets = torch.tensor(context.offsets)
+    terms = [evidence(shares), scores, offsets[:, None]]
+    bands_weight, weight, shares_weight = fit_weights(terms, priors, truth, trials.importance())
+
+    classes = len(offsets)
+    mapped = shares.argmax(0).numpy()
+    right, tested, claimed = (np.bincount(one, minlength=classes) for one in (truth[mapped == truth], truth, mapped))
+    is_clear = (2 * right >= _CLEAR_F1 * (tested + claimed)) | (tested == 0)
+    return replace(
+        context, bands_weight=bands_weight, weight=weight, offsets=tuple((shares_weight * offsets).tolist()),
+        clear=tuple(is_clear.tolist()),
+    )  # fmt: skip
+
+
+def _choose(results: list[HeldOut], trials: Trials) -> int:
+    """The position of the first result, unless a later one is clearly more accurate."""
+    own = trials.in_folds
+    weights = trials.importance()
+    hits = [result.winners.numpy()[own] == trials.truth[own] for result in results]
+    best = 0
+    for rival in range(1, len(results)):
+        is_better = weights @ hits[rival] > weights @ hits[best]
+        if is_better and grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE:
+            best = rival
+    return best

@@ -1,0 +1,138 @@
+"""What the map would say at held-out samples. Where it is smoothed, that takes a small map around each."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import to_tensor
+from torchrs.core.memory import chunks
+from torchrs.filters.chips import Chip, select
+from torchrs.model.bands import TrainingBands
+from torchrs.model.context import Context
+from torchrs.model.pipeline import Pipeline
+from torchrs.model.smoothing import finish, guide
+from torchrs.model.trials import HeldOut, Trials
+from torchrs.samples.probes import Windows
+
+# Beyond this distance, other pixels seldom change what a smoother makes of one.
+RADIUS = 8
+_MOST_TESTS = 6000
+_MOST_VALUES = 50_000_000
+_BATCH_PROBES = 1 << 17
+
+
+def most_tests(bands: int, classes: int) -> int:
+    """How many held-out samples get a window, so that all their bands or probabilities fit in 200 MB."""
+    return min(_MOST_TESTS, _MOST_VALUES // ((2 * RADIUS + 1) ** 2 * max(bands, classes)))
+
+
+class Opinions(NamedTuple):
+    """What one split's model says of each of its probes, before pooling and smoothing."""
+
+    winners: Tensor  # (probes,) -1 at nodata and where the method rejects
+    shares: Tensor  # (classes, probes)
+    bands: Tensor | None = None  # (bands, probes), for a smoother that looks at edges
+    scores: Tensor | None = None  # (classes, probes) of a context
+
+
+def classified(pipeline: Pipeline, features: Tensor, classes: np.ndarray, probabilities: bool = True) -> HeldOut:
+    """A pipeline's prediction for (samples, features) among all the `classes`, of which it may know only some."""
+    found = pipeline.classify(features, probabilities)
+    places = to_tensor(np.searchsorted(classes, pipeline.estimator.classes_), features.device)
+    winners = pipeline.winners(found)
+    shares = None
+    if found.probabilities is not None:
+        shares = features.new_zeros(len(classes), len(features), dtype=torch.float32)
+        shares[places] = found.probabilities.T.float()
+    return HeldOut(places[winners].where(winners >= 0, -1), shares, None)
+
+
+def in_windows(
+    pipelines: Sequence[Pipeline], trials: Trials, classes: np.ndarray, smoother: Any, bands: TrainingBands
+) -> HeldOut:
+    """The smoothed prediction of each split's pipeline at its tests. It reads the scenes around them."""
+    windows = Windows.around(trials.samples, [test for _, test in trials.splits], min(smoother.halo, RADIUS))
+    size = windows.probes.size
+    winners = torch.full((size,), -1)
+    shares = torch.zeros(len(classes), size)
+    spectra = torch.zeros(len(bands.names), size) if getattr(smoother, "edges", 0) else None
+    for batch in _batches(windows.probes.chips(trials.samples, pipelines[0].stack.halo)):
+        probes = torch.cat([chip.samples for chip in batch])
+        if spectra is not None:
+            spectra[:, probes] = torch.cat([chip.pick(chip.image) for chip in batch]).T
+        for split, rows, features in _features_by_split(pipelines, _renumbered(batch), probes, windows):
+            found = classified(pipelines[split], features, classes)
+            assert found.shares is not None
+            winners[probes[rows]] = found.winners.cpu()
+            shares[:, probes[rows]] = found.shares.cpu()
+    parts = []
+    for split, numbers in enumerate(windows.numbers):
+        own = windows.own(split)
+        opinions = Opinions(winners[own], shares[:, own], None if spectra is None else spectra[:, own])
+        parts.append(at_centres(opinions, numbers, None, smoother, bands))
+    return HeldOut.join(parts)
+
+
+def _batches(chips: Iterator[Chip]) -> Iterator[list[Chip]]:
+    """A few chips at a time, so that neither they nor their probes' features take much memory."""
+    batch: list[Chip] = []
+    for chip in chips:
+        batch.append(chip)
+        probes = sum(len(one.samples) for one in batch)
+        if probes > _BATCH_PROBES or sum(one.image.numel() for one in batch) > _MOST_VALUES // 4:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _renumbered(chips: list[Chip]) -> list[Chip]:
+    numbers = torch.arange(sum(len(chip.samples) for chip in chips)).split([len(chip.samples) for chip in chips])
+    return [chip._replace(samples=own) for chip, own in zip(chips, numbers, strict=True)]
+
+
+def _features_by_split(
+    pipelines: Sequence[Pipeline], chips: list[Chip], probes: Tensor, windows: Windows
+) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """Each split with its rows among some probes, and their features. Splits that share a stack share that work."""
+    splits = torch.from_numpy(np.searchsorted(windows.starts, probes.numpy(), side="right") - 1)
+    stack = pipelines[0].stack
+    shared = stack.at(chips) if all(pipeline.stack is stack for pipeline in pipelines) else None
+    for split in splits.unique().tolist():
+        rows = (splits == split).nonzero()[:, 0]
+        own = pipelines[split].stack.at(select(chips, rows)) if shared is None else shared[rows.to(shared.device)]
+        yield split, rows, own
+
+
+def at_centres(
+    opinions: Opinions, numbers: np.ndarray, context: Context | None, smoother: Any, bands: TrainingBands
+) -> HeldOut:
+    """Finish the (tests, side, side) windows of probes as a map is finished, and take the pixel in each one's middle."""
+    device = opinions.shares.device
+    side = numbers.shape[1]
+    parts = []
+    for some in chunks(len(numbers), 4 * len(opinions.shares) * side**2, device, 16 << 20):
+        sheet, rows, cols = (to_tensor(array, device) for array in _laid_out(numbers[some]))
+        winners = opinions.winners[sheet].where(sheet >= 0, -1)
+        scores = None if opinions.scores is None else opinions.scores[:, sheet]
+        edges = None if opinions.bands is None else guide(smoother, bands, opinions.bands[:, sheet])
+        winners, shares, smoothed = finish(winners, opinions.shares[:, sheet], context, scores, smoother, edges, (0, 0))
+        parts.append(
+            HeldOut(winners[rows, cols], shares[:, rows, cols], None if smoothed is None else smoothed[:, rows, cols])
+        )
+    return HeldOut.join(parts)
+
+
+def _laid_out(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Windows side by side on one sheet, with -1 between them; and the row and column of each one's middle."""
+    count, side, _ = numbers.shape
+    across = math.isqrt(count - 1) + 1
+    pitch = side + 1
+    cells = np.pad(numbers, [(0, -count % across), (0, 1), (0, 1)], constant_values=-1)
+    sheet = cells.reshape(-1, across, pitch, pitch).transpose(0, 2, 1, 3).reshape(-1, across * pitch)
+    rows, cols = np.divmod(np.arange(count), across)
+    return sheet, rows * pitch + side // 2, cols * pitch + side // 2
