@@ -62,5 +62,5 @@ def job(tmp_path, monkeypatch):
 
 def pytest_ignore_collect(collection_path):
     """The array tests also run on machines without GDAL."""
-    needs_gdal = collection_path.name in ["api", "cli", "model", "raster", "report", "scripts", "tiles"]
+    needs_gdal = collection_path.name in ["api", "cli", "model", "patches", "raster", "report", "scripts", "tiles"]
     return True if needs_gdal and not (find_spec("rasterio") and find_spec("pyogrio")) else None

@@ -22,6 +22,8 @@ _HOMES = {
     "extract_buildings": "api.buildings",
     "assess": "api.assess",
     "stratify": "api.stratify",
+    "sieve": "api.sieve",
+    "polygonise": "api.polygonise",
     "compare": "api.compare",
     "write_report": "api.report",
     **dict.fromkeys(("plot_image", "plot_map", "plot_confusion", "plot_signatures", "plot_learned"), "report.plots"),
@@ -30,12 +32,16 @@ _HOMES = {
     "info": "api.info",
     "demo": "api.demo",
 }
-_WITHOUT_TORCH = ("TorchrsError", "show_progress", "memory_limit", "open_scene", "assess", "stratify", "info")
+_WITHOUT_TORCH = (
+    "TorchrsError", "show_progress", "memory_limit", "open_scene", "assess", "stratify", "sieve", "polygonise", "info",
+)  # fmt: skip
+OTHER_SPELLINGS = {"polygonize": "polygonise"}
 _PACKAGES = ("svm", "local", "bayes", "fuzzy", "filters", "pu")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    name = OTHER_SPELLINGS.get(name, name)
     if name in _PACKAGES:
         return import_module(f"torchrs.{name}")
     if name in _HOMES:

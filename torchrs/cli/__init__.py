@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from torchrs import __version__
+from torchrs import OTHER_SPELLINGS, __version__
 from torchrs.core.errors import TorchrsError
 
 
@@ -25,6 +25,7 @@ class _Commands(click.Group):
         return [module.name for module in pkgutil.iter_modules(__path__) if self.get_command(context, module.name)]
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        name = OTHER_SPELLINGS.get(name, name)
         if name not in {module.name for module in pkgutil.iter_modules(__path__)}:
             return None
         return getattr(import_module(f"{__name__}.{name}"), name, None)

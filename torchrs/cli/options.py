@@ -133,11 +133,14 @@ def _label_name(option: str, meaning: str, per_scene: bool) -> Decorator:
     )  # fmt: skip
 
 
+legend = click.option("--legend", metavar="CSV", help="Columns code, name and optionally colour.")
+
+
 def _fields(per_scene: bool) -> Decorator:
     return combine(
         _label_name("--field", "The attribute that holds the class, as a code or a name.", per_scene),
         _label_name("--layer", "The layer, in a file that has several.", per_scene),
-        click.option("--legend", metavar="CSV", help="Columns code, name and optionally colour."),
+        legend,
     )
 
 
@@ -169,13 +172,16 @@ features = combine(
         help='An index of your own to add as a feature, as "ndvi=(nir-red)/(nir+red)". Repeatable.',
     ),
 )  # fmt: skip
-tiled_output = combine(
-    click.option("--tile-size", type=int, help="Pixels a side. It changes memory and speed."),
+geotiff = combine(
     click.option(
         "--co", "creation_options", multiple=True, metavar="NAME=VALUE",
         callback=lambda _, __, texts: _pairs(texts, str.upper), help="A GeoTIFF creation option. Repeatable.",
     ),
     click.option("--cog", is_flag=True, help="Write Cloud Optimised GeoTIFFs."),
+)  # fmt: skip
+tiled_output = combine(
+    click.option("--tile-size", type=int, help="Pixels a side. It changes memory and speed."),
+    geotiff,
     click.option("--resume", is_flag=True, help="Take up an interrupted run."),
     click.option("--scheduler", metavar="ADDRESS", help="Spread the tiles over this Dask cluster."),
 )  # fmt: skip
@@ -192,6 +198,18 @@ mapping = combine(
     click.option("--alpha", type=float, help="The alpha-cut that brackets a fuzzy method's areas.  [default: 0.25]"),
     tiled_output,
 )
+
+
+simplify = click.option(
+    "--simplify", metavar="M", help="Straighten the polygons' outlines by up to so many metres, or pixels as 2px."
+)
+
+
+def min_area(required: bool = False) -> Decorator:
+    return click.option(
+        "--min-area", required=required, metavar="AREA",
+        help="Merge smaller patches into their neighbours, as 0.5ha, 500m2 or 9px.",
+    )  # fmt: skip
 
 
 def output(kind: str) -> Decorator:

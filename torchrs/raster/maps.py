@@ -2,14 +2,17 @@
 
 import logging
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
+import rasterio.shutil
+from rasterio.enums import ColorInterp
 
 from torchrs.core.errors import TorchrsError
 from torchrs.raster.arrays import ArrayRaster
 from torchrs.raster.background import undeclared_nodata
 from torchrs.raster.blocks import Need, Window
-from torchrs.raster.datasets import Raster, open_raster
+from torchrs.raster.datasets import Dataset, Raster, explained, ignoring, open_raster
 from torchrs.raster.files import RasterFile
 from torchrs.raster.grid import Grid
 from torchrs.raster.legend import MAX_CODE, Legend
@@ -52,8 +55,21 @@ class CodeRaster:
         return [(self.file, 1)]
 
     def preview(self, side: int) -> Codes:
-        # Other programs often build overviews by averaging, which invents codes.
-        return preview(self, side, overviews=bool(self.legend.codes))
+        """The codes at the pixels that a preview of the scene shows.
+
+        Overviews hold those of other pixels, and other programs often build them by averaging, which invents codes.
+        """
+        return preview(self, side, overviews=False)
+
+    def described(self) -> Legend:
+        """Its legend; or for another program's map, the names in its categories and the colours in its palette."""
+        if self.legend.codes or isinstance(self.file.raster, ArrayRaster):
+            return self.legend
+        with open_raster(self.file.raster) as dataset:
+            names = _category_names(dataset)
+            palette = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
+        colours = {code: f"#{bytes(rgba[:3]).hex()}" for code, rgba in palette.items()}
+        return Legend.of(dict.fromkeys(colours, "") | names, colours)
 
     def assemble(self, window: Window) -> Codes:
         values = window.read(self.file, [1])[0]
@@ -90,6 +106,15 @@ class CodeRaster:
                 f"{self.nodata} is taken as nodata in {self}, which declares none. If it is a class, declare"
                 " another nodata value."
             )
+
+
+def _category_names(dataset: Dataset) -> dict[int, str]:
+    """rasterio cannot read them, but GDAL writes them into a VRT."""
+    with rasterio.MemoryFile(ext=".vrt") as view, explained(f"read {dataset.name}"), ignoring():
+        rasterio.shutil.copy(dataset, view.name, driver="VRT")
+        with rasterio.open(view.name) as copy:
+            root = ElementTree.fromstring(copy.tags(ns="xml:VRT")["xml:VRT"])
+    return {code: category.text for code, category in enumerate(root.iter("Category")) if category.text}
 
 
 def open_map(raster: Raster) -> CodeRaster:

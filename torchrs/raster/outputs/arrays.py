@@ -10,9 +10,10 @@ import numpy as np
 from torchrs.raster.datasets import open_raster
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
+from torchrs.raster.maps import CodeRaster
 from torchrs.raster.objects import is_dataset, is_tensor, is_xarray
 from torchrs.raster.outputs.base import Layers, Output
-from torchrs.raster.outputs.geotiff import map_type, store_legend
+from torchrs.raster.outputs.geotiff import map_type, map_type_like, store_legend
 from torchrs.raster.scenes.scene import Scene
 
 
@@ -64,6 +65,26 @@ def as_given(scene: Scene, codes: Any, legend: Legend) -> Any:
     if np.ma.isMaskedArray(scene.given):
         return np.ma.masked_equal(codes, nodata, copy=False)
     return codes
+
+
+def with_codes(given: Any, raster: CodeRaster, codes: np.ndarray, has_code: np.ndarray) -> Any:
+    """A map with other (rows, cols) codes, as the kind of object that it was. For a file or a dataset, an array."""
+    if is_tensor(given):
+        changed = given.new_tensor(codes).reshape(given.shape)
+        return changed.where(given.new_tensor(has_code).bool().reshape(given.shape), given)
+    if isinstance(given, np.ndarray):
+        result = given.copy()
+        np.copyto(np.ma.getdata(result), codes, "unsafe", has_code)
+        return result
+    legend = raster.legend.only({*raster.legend.codes, *np.unique(codes[has_code]).tolist()})
+    dtype, nodata = map_type_like(raster, legend.codes)
+    values = codes.astype(dtype)
+    values[~has_code] = nodata
+    if is_xarray(given):
+        from torchrs.raster.xarrays import to_xarray
+
+        return to_xarray(given, raster.grid, values, legend, nodata)
+    return values
 
 
 def _as_dataset(codes: np.ndarray, grid: Grid, legend: Legend, nodata: int) -> Any:

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import rasterio.shutil
-from rasterio.enums import Compression
+from rasterio.enums import Compression, Resampling
 
 from torchrs.core.budget import host_budget
 from torchrs.core.errors import TorchrsError
@@ -23,11 +23,16 @@ from torchrs.raster.datasets import Dataset, explained, ignoring, open_raster, o
 from torchrs.raster.gdal import codec_threads, reserved_cache
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
+from torchrs.raster.maps import CodeRaster
 from torchrs.raster.outputs.base import Layers, Output
 
 BLOCK = 256
 _SIDECARS = (".aux.xml", ".ovr", ".msk")
 _CACHE_BYTES = 16 << 20
+# A map with more pixels than this gets overviews. One of half the size would cost three times as much as all the
+# others, and a viewer that needs it shows few enough pixels to read them from the map itself.
+_MOST_WITHOUT_OVERVIEWS = 4096**2
+_FIRST_OVERVIEW = 4
 
 
 def map_type(codes: Sequence[int]) -> tuple[str, int]:
@@ -38,6 +43,16 @@ def map_type(codes: Sequence[int]) -> tuple[str, int]:
         if limits.min <= min(codes) and max(codes) <= limits.max and nodata not in codes:
             return dtype, nodata
     raise TorchrsError("Class codes must fit in 32 bits.")
+
+
+def map_type_like(raster: CodeRaster, codes: Sequence[int]) -> tuple[str, int]:
+    """The dtype and nodata value of a map that exists, if they are integers that suit the codes; else `map_type`."""
+    dtype, nodata = raster.file.dtypes[0], raster.nodata
+    if dtype not in ("uint8", "int8", "uint16", "int16", "uint32", "int32") or nodata is None or nodata in codes:
+        return map_type(codes)
+    limits = np.iinfo(dtype)
+    fits = all(limits.min <= value <= limits.max for value in (nodata, *codes))
+    return (dtype, int(nodata)) if fits and nodata == int(nodata) else map_type(codes)
 
 
 def check_geotiff_names(*paths: PathLike | None) -> None:
@@ -93,6 +108,8 @@ def _check_creation_options(driver: str, options: Mapping[str, Any]) -> None:
 class GeoTiff(Output):
     """A float32 band for each name, with NaN as nodata; or with a legend, a map of its codes.
 
+    A map's dtype and nodata value are those of `map_type`, unless `storage` gives them. A large map gets overviews.
+
     An uncompressed file has a fixed place for every block. So it is written in the run's resume folder, where it
     stays readable if the run is killed, and the journal needs no second copy of it.
     """
@@ -107,6 +124,7 @@ class GeoTiff(Output):
         names: Sequence[str],
         legend: Legend | None = None,
         options: GeoTiffOptions | None = None,
+        storage: tuple[str, int] | None = None,
     ) -> None:
         check_geotiff_names(path)
         self.path = path
@@ -116,7 +134,7 @@ class GeoTiff(Output):
         self._legend = legend
         self._options = options or GeoTiffOptions()
         self._nodata: float
-        self._dtype, self._nodata = map_type(legend.codes) if legend else ("float32", np.nan)
+        self._dtype, self._nodata = (storage or map_type(legend.codes)) if legend else ("float32", np.nan)
         self._profile = self._make_profile()
         self.is_resumable = str(self._profile["compress"]).lower() == "none"
         self._checksums: dict[Tile, int] = {}
@@ -199,6 +217,8 @@ class GeoTiff(Output):
 
     def finish(self) -> None:
         with explained(f"write {self.path}"), codec_threads(thread_count()):
+            if self._legend and not self._options.cog and self._grid.extent.pixels > _MOST_WITHOUT_OVERVIEWS:
+                self._add_overviews()
             self._dataset.close()
             self._verify()
             if self._options.cog:
@@ -206,6 +226,13 @@ class GeoTiff(Output):
                 self._verify()
         # This can take minutes. Until every output is through it, an interrupted run loses nothing.
         flush_to_disk(self._file)
+
+    def _add_overviews(self) -> None:
+        """Nearest neighbour invents no code and keeps the classes' shares, at a fraction of the cost of the mode."""
+        factors = [_FIRST_OVERVIEW]
+        while max(self._grid.extent.shape) > factors[-1] * 2 * BLOCK:
+            factors.append(2 * factors[-1])
+        self._dataset.build_overviews(factors, Resampling.nearest)
 
     def _optimise(self) -> None:
         """Copy the file into a Cloud Optimised one. Writing that directly would hold all of it in memory."""
@@ -229,6 +256,10 @@ class GeoTiff(Output):
         try:
             with open_raster(self._file) as dataset:
                 is_whole = _is_as_written(dataset, self._checksums)
+                levels = len(dataset.overviews(1)) if self._legend else 0
+            for level in range(levels):
+                with open_raster(self._file, overview_level=level) as overview, explained("read it"):
+                    overview.checksum(1)
         except TorchrsError:
             is_whole = False
         if not is_whole:

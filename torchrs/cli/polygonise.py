@@ -1,0 +1,15 @@
+from typing import Any
+
+import click
+
+import torchrs
+from torchrs.cli import options, patches, printing
+
+
+@click.command()
+@click.argument("map")
+@options.output("GPKG")
+@options.combine(options.min_area(), options.simplify, options.legend, options.limits, options.as_json)
+def polygonise(as_json: bool, **settings: Any) -> None:
+    """Turn a map into polygons with their areas."""
+    printing.show(options.call(torchrs.polygonise, **settings).summary(), as_json, patches.print_result)

@@ -1,0 +1,153 @@
+"""Sieving and polygonising a map that exists, from file to file."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from torchrs.accuracy.areas import area_unit
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.core.overlap import behind
+from torchrs.core.progress import job
+from torchrs.core.threads import thread_count
+from torchrs.patches.areas import ClassTotals
+from torchrs.patches.polygons import Polygons
+from torchrs.patches.runs import Runs, strips_of
+from torchrs.patches.sieve import sieved
+from torchrs.patches.sizes import MinArea, Tolerance
+from torchrs.raster.grid import Grid
+from torchrs.raster.legend import Legend
+from torchrs.raster.maps import CodeRaster
+from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, map_type_like
+from torchrs.tiles.reading import read
+
+log = logging.getLogger("torchrs")
+_HECTARE = 10_000
+# A warning names so many of the classes that lose most of their area.
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    """What a sieved map or a file of polygons holds."""
+
+    path: str
+    area_unit: str  # "ha", or "pixels" without a CRS
+    # Code, name, pixels and area. After a sieve also area_before, and for polygons their number.
+    classes: list[dict[str, Any]]
+    nodata_pixels: int
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@contextmanager
+def read_strips(
+    raster: CodeRaster, min_area: MinArea | None, before: ClassTotals, connectivity: int = 4
+) -> Iterator[Iterator[Runs]]:
+    """Yield a map's strips from the top. With `min_area` they are sieved, and `before` is filled before they come."""
+    grid = raster.grid
+    tiles = strips_of(grid.extent)
+    title = "Tracing polygons" if min_area is None else "Finding patches"
+    with ExitStack() as stack:
+        reading = stack.enter_context(ExitStack())
+        strips = map(Runs.of, tiles, reading.enter_context(read(raster, tiles, title=title)))
+        if min_area is None:
+            yield strips
+            return
+        min_area.check(grid)
+        merged = stack.enter_context(sieved(_counted(strips, grid, before), grid, min_area, connectivity))
+        reading.close()
+        report = stack.enter_context(job("Writing", grid.rows))
+
+        def reported() -> Iterator[Runs]:
+            for runs in merged:
+                yield runs
+                report(runs.tile.bottom)
+
+        yield reported()
+
+
+def _counted(strips: Iterator[Runs], grid: Grid, totals: ClassTotals) -> Iterator[Runs]:
+    for runs in strips:
+        totals.add_runs(runs, grid)
+        yield runs
+
+
+def write_sieved(
+    raster: CodeRaster,
+    path: PathLike,
+    legend: Legend,
+    min_area: MinArea,
+    options: GeoTiffOptions,
+    connectivity: int = 4,
+) -> PatchResult:
+    """Write a map without its small patches as a GeoTIFF. The legend need not have every code of the map."""
+    grid = raster.grid
+    before = ClassTotals()
+    after = ClassTotals()
+    with read_strips(raster, min_area, before, connectivity) as strips:
+        _refuse_empty(raster, before)
+        legend = legend.only({*raster.legend.codes, *before.pixels})
+        dtype, nodata = map_type_like(raster, legend.codes)
+        output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
+        with output.open(strips_of(grid.extent)[0].rows):
+            with behind(output.write, threaded=thread_count() > 1) as write:
+                for runs in _counted(strips, grid, after):
+                    write(runs.tile, {"map": runs.painted(dtype, nodata)[None]})
+            output.finish()
+    return _result(path, grid, legend, before, after)
+
+
+def write_polygons(
+    raster: CodeRaster,
+    path: PathLike,
+    legend: Legend,
+    min_area: MinArea | None = None,
+    tolerance: Tolerance | None = None,
+    overwrite: bool = False,
+) -> PatchResult:
+    """Write a map's patches to a GeoPackage. The legend need not have every code of the map."""
+    output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite)
+    before = ClassTotals()
+    with output.open(0), read_strips(raster, min_area, before) as strips:
+        for runs in strips:
+            output.add(runs)
+        output.finish()
+        _refuse_empty(raster, output.totals)
+    return _result(path, raster.grid, legend, before, output.totals)
+
+
+def _refuse_empty(raster: CodeRaster, totals: ClassTotals) -> None:
+    if not totals.pixels:
+        raise TorchrsError(f"{raster} has no classified pixel.")
+
+
+def _result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals, after: ClassTotals) -> PatchResult:
+    unit = area_unit(grid)
+    scale = _HECTARE if unit == "ha" else 1
+    names = legend.names_by_code
+    classes = []
+    for code in sorted({*before.pixels, *after.pixels}):
+        row = {"code": code, "name": names.get(code, ""), "pixels": after.pixels[code]}
+        row["area"] = after.areas[code] / scale
+        if before.pixels:
+            row["area_before"] = before.areas[code] / scale
+        if after.polygons:
+            row["polygons"] = after.polygons[code]
+        classes.append(row)
+    warn_of_lost_classes(legend, before, after)
+    return PatchResult(os.fspath(path), unit, classes, grid.extent.pixels - after.pixels.total())
+
+
+def warn_of_lost_classes(legend: Legend, before: ClassTotals, after: ClassTotals) -> None:
+    lost = [code for code, pixels in sorted(before.pixels.items()) if after.pixels[code] < pixels / 2]
+    if lost:
+        others = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
+        log.warning(
+            f"Merging small patches took over half of class {', '.join(map(legend.title, lost[:_MOST_NAMED]))}{others}."
+            " A scattered class, or a thin one such as roads, needs a smaller limit."
+        )

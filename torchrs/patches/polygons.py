@@ -1,0 +1,145 @@
+"""A map as polygons in a GeoPackage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+
+from torchrs.accuracy.areas import area_unit
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.core.limits import MAX_CLASSES
+from torchrs.patches.areas import ClassTotals, distinct
+from torchrs.patches.runs import NO_CODE, Runs, strips_of
+from torchrs.patches.simplifying import dropped_vertices
+from torchrs.patches.sizes import Tolerance
+from torchrs.patches.tracing import Outlines, Tracer
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.legend import Legend
+from torchrs.raster.maps import Codes
+from torchrs.raster.outputs.base import Layers, Output
+from torchrs.raster.outputs.geopackage import RaggedPolygons, is_geopackage, polygon_layer
+from torchrs.raster.outputs.geotiff import map_type
+from torchrs.raster.outputs.styles import categorised_fill
+
+_LAYER = "map"
+# Borders are simplified in bands of about so many pixels. They follow from the map's width alone, and not from the
+# tiles or the memory limit, because a border keeps a vertex wherever it passes from one band to the next.
+_BAND_PIXELS = 1 << 22
+_LEAST_BAND_ROWS = 32
+_CHUNK_POINTS = 1 << 16
+
+
+def check_geopackage_name(path: PathLike) -> None:
+    if not is_geopackage(path):
+        raise TorchrsError(f"Polygons are written as GeoPackage, so {path} should end in .gpkg.")
+
+
+class Polygons(Output):
+    """Writes a polygon for each patch of a map. It takes tiles of a layer by `write`, or else strips by `add`.
+
+    Attributes:
+        totals: what the file holds of each class.
+    """
+
+    path: PathLike
+
+    def __init__(
+        self,
+        path: PathLike,
+        layer: str,
+        grid: Grid,
+        legend: Legend,
+        tolerance: Tolerance | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        check_geopackage_name(path)
+        if tolerance is not None:
+            tolerance.check(grid)
+        self.path = path
+        self.layers = (layer,)
+        self.totals = ClassTotals()
+        self._grid = grid
+        self._legend = legend
+        self._names = legend.names_by_code
+        self._tolerance = tolerance
+        self._overwrite = overwrite
+        self._tracer = Tracer(grid)
+        self._row_of_tiles: list[np.ndarray] = []
+        # The rows that wait for the rest of their band.
+        self._band_rows = max(_BAND_PIXELS // grid.cols, _LEAST_BAND_ROWS)
+        self._band_top = 0
+        self._waiting: list[np.ndarray] = []
+
+    def __repr__(self) -> str:
+        return repr(("polygons", self.layers, self._legend, self._tolerance))
+
+    @contextmanager
+    def open(self, tile_size: int) -> Iterator[Self]:
+        area_field = "area_px" if area_unit(self._grid) == "pixels" else "area_m2"
+        fields = {"code": np.int32, "name": object, area_field: np.float64}
+        with polygon_layer(self.path, _LAYER, fields, self._grid.crs, self._overwrite) as self._layer:
+            yield self
+
+    def write(self, tile: Tile, layers: Layers) -> int:
+        """Take a tile whose nodata value is that of a GeoTIFF with this legend."""
+        self._row_of_tiles.append(np.array(layers[self.layers[0]][0]))
+        if tile.right == self._grid.cols:
+            _, nodata = map_type(self._legend.codes)
+            for strip in strips_of(Tile(tile.row, 0, tile.rows, self._grid.cols)):
+                rows = slice(strip.row - tile.row, strip.bottom - tile.row)
+                codes = np.hstack([part[rows] for part in self._row_of_tiles])
+                self.add(Runs.of(strip, Codes(codes, codes != nodata)))
+            self._row_of_tiles = []
+        return 0
+
+    def add(self, runs: Runs) -> None:
+        """Take the next strip."""
+        if self._tolerance is None:
+            self._store(self._tracer.add(runs))
+            return
+        self._waiting.append(runs.painted(np.int32, NO_CODE))
+        while self._band_top < self._grid.rows:
+            band = self._grid.clip(Tile(self._band_top, 0, self._band_rows, self._grid.cols))
+            if band.bottom > runs.tile.bottom:
+                break
+            codes = np.concatenate(self._waiting)
+            self._waiting = [codes[band.rows :].copy()]
+            self._band_top = band.bottom
+            self._add_simplified(band, codes[: band.rows], self._tolerance)
+
+    def _add_simplified(self, band: Tile, codes: np.ndarray, tolerance: Tolerance) -> None:
+        has_code = codes != NO_CODE
+        dropped = dropped_vertices(Codes(codes, has_code), *tolerance.pixel_sides(self._grid, band))
+        for strip in strips_of(band):
+            rows, _ = strip.within(band)
+            runs = Runs.of(strip, Codes(codes[rows], has_code[rows]))
+            self._store(self._tracer.add(runs, dropped[rows].ravel(), is_pinned=strip.row == band.row))
+
+    def _store(self, outlines: Outlines) -> None:
+        self.totals.add_polygons(outlines.codes, outlines.pixels, outlines.areas)
+        found, positions = distinct(outlines.codes)
+        names = np.array([self._names.get(code, "") for code in found.tolist()], object)
+        polygons = RaggedPolygons(self._on_ground(outlines.vertices), outlines.ring_starts, outlines.polygon_starts)
+        self._layer.add(polygons, outlines.codes, names.take(positions), outlines.areas)
+
+    def _on_ground(self, vertices: np.ndarray) -> np.ndarray:
+        points = np.empty(vertices.shape)
+        a, b, c, d, e, f = self._grid.transform[:6]
+        for first in range(0, len(vertices), _CHUNK_POINTS):
+            chunk = slice(first, first + _CHUNK_POINTS)
+            if self._grid.placement:
+                points[chunk] = self._grid.to_ground(vertices[chunk].astype(float))
+                continue
+            # A matrix product may round one vertex in two ways, which would leave slivers between neighbours.
+            cols, rows = vertices[chunk].T.astype(float, order="C")
+            points[chunk, 0] = a * cols + b * rows + c
+            points[chunk, 1] = d * cols + e * rows + f
+        return points
+
+    def finish(self) -> None:
+        self._store(self._tracer.finish())
+        legend = self._legend.only(self.totals.pixels)
+        # With more codes than this it is a map of segments, which no legend helps to read.
+        self._layer.finish(categorised_fill(legend, "code") if len(legend.codes) <= MAX_CLASSES else None)

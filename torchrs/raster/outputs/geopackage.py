@@ -1,0 +1,186 @@
+"""Writing millions of polygons to a GeoPackage. GDAL makes the empty layer, and SQLite fills it."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyogrio
+from rasterio.crs import CRS
+
+from torchrs.core.compiling import compiled, inlined
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike, replacing
+from torchrs.raster.datasets import ignoring
+from torchrs.raster.outputs.rtree import PackedRTree, insert_rows
+
+_JOURNALS = ("-wal", "-shm", "-journal")
+# "GP", version 0, and the flags for little-endian numbers and a box in two dimensions.
+_MAGIC = b"GP\x00\x03"
+_WKB_POLYGON = 3
+# The magic, the CRS's number and the box; then WKB's byte order, type and number of rings.
+_HEADER_BYTES = 4 + 4 + 32 + 1 + 4 + 4
+# The table in which QGIS looks for a layer's style.
+_STYLES = """CREATE TABLE layer_styles (
+    id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, f_table_catalog TEXT(256), f_table_schema TEXT(256),
+    f_table_name TEXT(256), f_geometry_column TEXT(256), styleName TEXT(30), styleQML TEXT, styleSLD TEXT,
+    useAsDefault BOOLEAN, description TEXT, owner TEXT(30), ui TEXT(30), update_time DATETIME
+)"""
+
+
+def is_geopackage(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gpkg"
+
+
+class RaggedPolygons(NamedTuple):
+    """Polygons as shapely's ragged arrays have them."""
+
+    points: np.ndarray  # (points, 2) float64 of x and y
+    ring_starts: np.ndarray  # (rings + 1,) among the points
+    polygon_starts: np.ndarray  # (polygons + 1,) among the rings
+
+
+@contextmanager
+def polygon_layer(
+    path: PathLike, name: str, fields: Mapping[str, type], crs: CRS | None, overwrite: bool
+) -> Iterator["PolygonLayer"]:
+    """A new file with one layer, which gets its name when the block ends. Call the layer's `finish` before that.
+
+    `name` is a plain word, and `fields` gives NumPy's type for each attribute, with `object` for text.
+    """
+    with replacing(path, overwrite, _JOURNALS) as partial:
+        columns: list[np.ndarray] = [np.empty(0, dtype) for dtype in fields.values()]
+        # Plain pictures have no CRS, and pyogrio warns of it.
+        with _explained(path), ignoring(UserWarning):
+            pyogrio.raw.write(
+                partial, np.empty(0, object), columns, list(fields), layer=name, driver="GPKG",
+                geometry_type="Polygon", crs=crs.to_wkt() if crs else None, dataset_options={"VERSION": "1.2"},
+            )  # fmt: skip
+        with closing(sqlite3.connect(partial, isolation_level=None, check_same_thread=False)) as database:
+            with _explained(path):
+                layer = PolygonLayer(path, database, name)
+            yield layer
+
+
+@contextmanager
+def _explained(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DataError, OverflowError) as error:
+        raise TorchrsError(
+            f"Cannot write {path}: a polygon has too many holes for a GeoPackage. Merge them with `min_area`."
+        ) from error
+    except (sqlite3.Error, pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise TorchrsError(f"Cannot write {path}. Is the disk full? {error}") from error
+
+
+class PolygonLayer:
+    """An open layer, from `polygon_layer`."""
+
+    def __init__(self, path: PathLike, database: sqlite3.Connection, name: str) -> None:
+        self._path = path
+        self._database = database
+        self._name = name
+        self._count = 0
+        self._boxes: list[np.ndarray] = []
+        # A file that is not finished is thrown away, so it needs no journal.
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
+        (srs_id,) = database.execute("SELECT srs_id FROM gpkg_geometry_columns").fetchone()
+        self._prefix = np.frombuffer(_MAGIC + srs_id.to_bytes(4, "little", signed=True), np.uint8)
+        # The triggers keep the index and the count up to date, a row at a time. They come back at the end.
+        query = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ?"
+        self._triggers = dict(database.execute(query, [name]))
+        for trigger in self._triggers:
+            database.execute(f'DROP TRIGGER "{trigger}"')
+        self._index = PackedRTree(database, f"rtree_{name}_geom")
+
+    def add(self, polygons: RaggedPolygons, *columns: np.ndarray) -> None:
+        """Add polygons, with a column for each field."""
+        data, starts, boxes = _encode(polygons, self._prefix)
+        if not len(boxes):
+            return
+        ids = self._count + 1 + np.arange(len(boxes))
+        blobs = list(map(memoryview(data).__getitem__, map(slice, starts[:-1].tolist(), starts[1:].tolist())))
+        with _explained(self._path):
+            insert_rows(self._database, self._name, [ids.tolist(), blobs, *(column.tolist() for column in columns)])
+            self._index.add(ids, boxes)
+        self._count += len(boxes)
+        self._boxes += [boxes.min(0), boxes.max(0)]
+
+    def finish(self, style: str | None = None) -> None:
+        """Complete the file, with a style in QML that QGIS applies when it opens the layer."""
+        database = self._database
+        with _explained(self._path):
+            self._index.finish()
+            for statement in self._triggers.values():
+                database.execute(statement)
+            database.execute("UPDATE gpkg_ogr_contents SET feature_count = ?", [self._count])
+            if self._boxes:
+                left, _, bottom, _ = np.min(self._boxes, 0).tolist()
+                _, right, _, top = np.max(self._boxes, 0).tolist()
+                statement = "UPDATE gpkg_contents SET min_x = ?, min_y = ?, max_x = ?, max_y = ?"
+                database.execute(statement, [left, bottom, right, top])
+            if style is not None:
+                self._add_style(style)
+            database.execute("COMMIT")
+
+    def _add_style(self, style: str) -> None:
+        self._database.execute(_STYLES)
+        self._database.execute(
+            "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name, f_geometry_column, styleName,"
+            " styleQML, useAsDefault) VALUES ('', '', :layer, 'geom', :layer, :style, 1)",
+            {"layer": self._name, "style": style},
+        )
+        self._database.execute(
+            "INSERT INTO gpkg_contents (table_name, data_type, identifier, srs_id)"
+            " VALUES ('layer_styles', 'attributes', 'layer_styles', 0)"
+        )
+
+
+@inlined
+def _put_bytes(data: np.ndarray, place: int, source: np.ndarray, first: int, count: int) -> int:
+    for offset in range(count):
+        data[np.uint64(place + offset)] = source[np.uint64(first + offset)]
+    return place + count
+
+
+@inlined
+def _put_integer(data: np.ndarray, place: int, value: int) -> int:
+    for offset in range(4):
+        data[place + offset] = value >> 8 * offset & 255
+    return place + 4
+
+
+@compiled
+def _encode(polygons: RaggedPolygons, prefix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The polygons' blobs one after another, where each starts, and their (polygons, 4) boxes."""
+    points, ring_starts, polygon_starts = polygons
+    count = len(polygon_starts) - 1
+    data = np.empty(_HEADER_BYTES * count + 4 * (len(ring_starts) - 1) + 16 * len(points), np.uint8)
+    starts = np.zeros(count + 1, np.int64)
+    boxes = np.empty((count, 4))
+    point_bytes = points.reshape(-1).view(np.uint8)
+    box_bytes = boxes.reshape(-1).view(np.uint8)
+    place = 0
+    for polygon in range(count):
+        shell, end = polygon_starts[polygon], polygon_starts[polygon + 1]
+        for axis in range(2):
+            low = high = points[ring_starts[shell], axis]
+            for point in range(ring_starts[shell], ring_starts[shell + 1]):
+                low, high = min(low, points[point, axis]), max(high, points[point, axis])
+            boxes[polygon, 2 * axis] = low
+            boxes[polygon, 2 * axis + 1] = high
+        place = _put_bytes(data, place, prefix, 0, 8)
+        place = _put_bytes(data, place, box_bytes, 32 * polygon, 32)
+        # WKB marks little-endian numbers with a 1.
+        data[place] = 1
+        place = _put_integer(data, place + 1, _WKB_POLYGON)
+        place = _put_integer(data, place, end - shell)
+        for ring in range(shell, end):
+            size = ring_starts[ring + 1] - ring_starts[ring]
+            place = _put_integer(data, place, size)
+            place = _put_bytes(data, place, point_bytes, 16 * ring_starts[ring], 16 * size)
+        starts[polygon + 1] = place
+    return data, starts, boxes
