@@ -3,8 +3,8 @@
 from torchrs.api.keywords import documented
 from torchrs.api.running import limits
 from torchrs.core.files import PathLike, claim_outputs
-from torchrs.patches.maps import PatchResult, write_polygons
-from torchrs.patches.polygons import check_geopackage_name
+from torchrs.patches.maps import PatchResult
+from torchrs.patches.polygons import check_geopackage_name, write_polygons
 from torchrs.patches.sizes import MinArea, Tolerance
 from torchrs.raster.datasets import own_files
 from torchrs.raster.legend import LegendSource, read_legend

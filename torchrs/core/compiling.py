@@ -18,5 +18,5 @@ def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
     return dispatcher
 
 
-# A helper of compiled loops.
-inlined = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# A helper of compiled loops. It allocates nothing, and so need not count references to its arrays at every call.
+inlined = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)

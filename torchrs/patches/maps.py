@@ -1,4 +1,4 @@
-"""Sieving and polygonising a map that exists, from file to file."""
+"""Reading a map that exists as strips, writing it sieved, and saying what was written."""
 
 import logging
 import os
@@ -10,15 +10,14 @@ from typing import Any
 from torchrs.accuracy.areas import area_unit
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
-from torchrs.core.overlap import behind
+from torchrs.core.overlap import ahead, behind
 from torchrs.core.progress import job
 from torchrs.core.threads import thread_count
 from torchrs.patches.areas import ClassTotals
-from torchrs.patches.polygons import Polygons
 from torchrs.patches.runs import Runs, strips_of
 from torchrs.patches.sieve import sieved
 from torchrs.patches.sizes import MinArea, Tolerance
-from torchrs.raster.grid import Grid
+from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster
 from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, map_type_like
@@ -54,12 +53,20 @@ def read_strips(
     title = "Tracing polygons" if min_area is None else "Finding patches"
     with ExitStack() as stack:
         reading = stack.enter_context(ExitStack())
-        strips = map(Runs.of, tiles, reading.enter_context(read(raster, tiles, title=title)))
+        parts = reading.enter_context(read(raster, tiles, title=title))
+
+        def fetch(tile: Tile) -> Runs:
+            runs = Runs.of(tile, next(parts))
+            if min_area is not None:
+                before.add_runs(runs, grid)
+            return runs
+
+        strips = reading.enter_context(ahead(fetch, tiles, threaded=len(tiles) > 1 and thread_count() > 1))
         if min_area is None:
             yield strips
             return
         min_area.check(grid)
-        merged = stack.enter_context(sieved(_counted(strips, grid, before), grid, min_area, connectivity))
+        merged = stack.enter_context(sieved(strips, grid, min_area, connectivity))
         reading.close()
         report = stack.enter_context(job("Writing", grid.rows))
 
@@ -69,12 +76,6 @@ def read_strips(
                 report(runs.tile.bottom)
 
         yield reported()
-
-
-def _counted(strips: Iterator[Runs], grid: Grid, totals: ClassTotals) -> Iterator[Runs]:
-    for runs in strips:
-        totals.add_runs(runs, grid)
-        yield runs
 
 
 def write_sieved(
@@ -90,43 +91,25 @@ def write_sieved(
     before = ClassTotals()
     after = ClassTotals()
     with read_strips(raster, min_area, before, connectivity) as strips:
-        _refuse_empty(raster, before)
+        refuse_empty(raster, before)
         legend = legend.only({*raster.legend.codes, *before.pixels})
         dtype, nodata = map_type_like(raster, legend.codes)
         output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
         with output.open(strips_of(grid.extent)[0].rows):
             with behind(output.write, threaded=thread_count() > 1) as write:
-                for runs in _counted(strips, grid, after):
+                for runs in strips:
+                    after.add_runs(runs, grid)
                     write(runs.tile, {"map": runs.painted(dtype, nodata)[None]})
             output.finish()
-    return _result(path, grid, legend, before, after)
+    return patch_result(path, grid, legend, before, after)
 
 
-def write_polygons(
-    raster: CodeRaster,
-    path: PathLike,
-    legend: Legend,
-    min_area: MinArea | None = None,
-    tolerance: Tolerance | None = None,
-    overwrite: bool = False,
-) -> PatchResult:
-    """Write a map's patches to a GeoPackage. The legend need not have every code of the map."""
-    output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite)
-    before = ClassTotals()
-    with output.open(0), read_strips(raster, min_area, before) as strips:
-        for runs in strips:
-            output.add(runs)
-        output.finish()
-        _refuse_empty(raster, output.totals)
-    return _result(path, raster.grid, legend, before, output.totals)
-
-
-def _refuse_empty(raster: CodeRaster, totals: ClassTotals) -> None:
+def refuse_empty(raster: CodeRaster, totals: ClassTotals) -> None:
     if not totals.pixels:
         raise TorchrsError(f"{raster} has no classified pixel.")
 
 
-def _result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals, after: ClassTotals) -> PatchResult:
+def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals, after: ClassTotals) -> PatchResult:
     unit = area_unit(grid)
     scale = _HECTARE if unit == "ha" else 1
     names = legend.names_by_code

@@ -10,14 +10,15 @@ from torchrs.accuracy.areas import area_unit
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.patches.areas import ClassTotals, distinct
+from torchrs.patches.areas import ClassTotals
+from torchrs.patches.maps import PatchResult, patch_result, read_strips, refuse_empty
 from torchrs.patches.runs import NO_CODE, Runs, strips_of
 from torchrs.patches.simplifying import dropped_vertices
-from torchrs.patches.sizes import Tolerance
+from torchrs.patches.sizes import MinArea, Tolerance
 from torchrs.patches.tracing import Outlines, Tracer
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
-from torchrs.raster.maps import Codes
+from torchrs.raster.maps import CodeRaster, Codes
 from torchrs.raster.outputs.base import Layers, Output
 from torchrs.raster.outputs.geopackage import RaggedPolygons, is_geopackage, polygon_layer
 from torchrs.raster.outputs.geotiff import map_type
@@ -119,7 +120,7 @@ class Polygons(Output):
 
     def _store(self, outlines: Outlines) -> None:
         self.totals.add_polygons(outlines.codes, outlines.pixels, outlines.areas)
-        found, positions = distinct(outlines.codes)
+        found, positions = np.unique(outlines.codes, return_inverse=True)
         names = np.array([self._names.get(code, "") for code in found.tolist()], object)
         polygons = RaggedPolygons(self._on_ground(outlines.vertices), outlines.ring_starts, outlines.polygon_starts)
         self._layer.add(polygons, outlines.codes, names.take(positions), outlines.areas)
@@ -143,3 +144,22 @@ class Polygons(Output):
         legend = self._legend.only(self.totals.pixels)
         # With more codes than this it is a map of segments, which no legend helps to read.
         self._layer.finish(categorised_fill(legend, "code") if len(legend.codes) <= MAX_CLASSES else None)
+
+
+def write_polygons(
+    raster: CodeRaster,
+    path: PathLike,
+    legend: Legend,
+    min_area: MinArea | None = None,
+    tolerance: Tolerance | None = None,
+    overwrite: bool = False,
+) -> PatchResult:
+    """Write a map's patches to a GeoPackage. The legend need not have every code of the map."""
+    output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite)
+    before = ClassTotals()
+    with output.open(0), read_strips(raster, min_area, before) as strips:
+        for runs in strips:
+            output.add(runs)
+        output.finish()
+        refuse_empty(raster, output.totals)
+    return patch_result(path, raster.grid, legend, before, output.totals)

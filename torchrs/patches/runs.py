@@ -65,7 +65,8 @@ class Runs(NamedTuple):
         """(runs,) sums of a value for each row, as (rows,), or for each pixel, as (rows, cols)."""
         if values.ndim == 2:
             return np.add.reduceat(np.pad(values, ((0, 0), (0, 1))).ravel(), self.starts[:-1])
-        return self.lengths * values.take(self.starts[:-1] // self.stride)
+        first_runs = self.starts.searchsorted(self.stride * np.arange(self.tile.rows + 1, dtype=np.int32))
+        return self.lengths * values.repeat(np.diff(first_runs))
 
     def painted(self, dtype: np.dtype | str, nodata: float) -> np.ndarray:
         """(rows, cols) codes."""

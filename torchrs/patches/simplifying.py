@@ -49,7 +49,7 @@ def _simplify(vertices: np.ndarray, corners: np.ndarray, width: float, height: f
     arc = np.empty((len(corners) + 1, 2), np.int64)
     ends = np.empty(len(corners) + 1, np.int64)
     # The shortcuts so far, by their ends. Two between the same ends would leave nothing between them.
-    taken = {(0, 0)}
+    taken = {np.int64(-1)}
     # Whatever is left after the arcs between junctions is a loop.
     for takes_loops in (False, True):
         for corner in range(len(corners)):
@@ -100,10 +100,10 @@ def _walk(vertices: np.ndarray, row: int, col: int, heading: int, arc: np.ndarra
             heading = (heading + 1) & 3 if bits >> ((heading + 1) & 3) & 1 else (heading + 3) & 3
 
 
-@inlined
+@compiled
 def _split(
     vertices: np.ndarray, arc: np.ndarray, first: int, last: int, width: float, height: float,
-    taken: set[tuple[int, int]],
+    taken: set[int],
 ) -> int:  # fmt: skip
     """The corner at which a part of an arc must be split, or 0 if a straight line now stands for it."""
     across = (arc[last, 1] - arc[first, 1]) * width
@@ -122,7 +122,7 @@ def _split(
         return farthest
     one = arc[first, 0] * vertices.shape[1] + arc[first, 1]
     other = arc[last, 0] * vertices.shape[1] + arc[last, 1]
-    shortcut = (min(one, other), max(one, other))
+    shortcut = min(one, other) * vertices.size + max(one, other)
     if one == other or shortcut in taken or _runs_along_another(vertices, arc, first, last):
         return farthest
     for corner in range(first, last + 1):
