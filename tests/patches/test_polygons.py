@@ -68,7 +68,7 @@ def test_holes_that_touch_at_corners_are_valid(trace):
 
 
 def test_neighbours_meet_exactly_on_a_rotated_grid(trace):
-    shapes, _, _ = trace(random_map(4, shape=(50, 60)), 16, transform=NORTH_UP * Affine.rotation(17.3))
+    shapes, _, _ = trace(random_map(4, shape=(50, 60)), 16, transform=Affine(9.55, 2.97, 5e5, 2.97, -9.55, 4e6))
     assert shapely.is_valid(shapes).all()
     assert shapely.coverage_is_valid(shapes, gap_width=0.01)
     assert shapely.get_num_interior_rings(shapely.union_all(shapes)) == 0

@@ -51,7 +51,7 @@ MEANINGS = {
     "proba": "a GeoTIFF for every class's probability or membership.",
     "confidence": "a GeoTIFF for the highest probability.",
     "alpha": "the alpha-cut that brackets a fuzzy method's areas; by default 0.25.",
-    "min_area": 'the smallest patch, with its unit: "0.5ha", "500m2" or "9px". Smaller ones merge into their neighbours.',
+    "min_area": 'the smallest patch, with its unit: "0.5ha", "500m2" or "9px". Smaller ones join their neighbours.',
     "simplify": 'how far outlines may move to lose their steps: metres, or pixels as "2px". Shared edges stay shared.',
     "creation_options": "GDAL's creation options for the GeoTIFFs.",
     "cog": "write Cloud Optimised GeoTIFFs, with overviews.",

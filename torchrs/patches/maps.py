@@ -5,7 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from typing import Any
+
+import numpy as np
 
 from torchrs.accuracy.areas import area_unit
 from torchrs.core.errors import TorchrsError
@@ -14,17 +17,18 @@ from torchrs.core.overlap import ahead, behind
 from torchrs.core.progress import job
 from torchrs.core.threads import thread_count
 from torchrs.patches.areas import ClassTotals
-from torchrs.patches.runs import Runs, strips_of
+from torchrs.patches.runs import Runs, runs_in, strips_of
 from torchrs.patches.sieve import sieved
-from torchrs.patches.sizes import MinArea, Tolerance
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster
-from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, map_type_like
+from torchrs.raster.outputs.geotiff import BLOCK, GeoTiff, GeoTiffOptions, map_type_like
 from torchrs.tiles.reading import read
 
 log = logging.getLogger("torchrs")
 _HECTARE = 10_000
+_WINDOW_PIXELS = 1 << 22
 # A warning names so many of the classes that lose most of their area.
 _MOST_NAMED = 5
 
@@ -49,19 +53,20 @@ def read_strips(
 ) -> Iterator[Iterator[Runs]]:
     """Yield a map's strips from the top. With `min_area` they are sieved, and `before` is filled before they come."""
     grid = raster.grid
-    tiles = strips_of(grid.extent)
+    windows = _windows(grid)
     title = "Tracing polygons" if min_area is None else "Finding patches"
     with ExitStack() as stack:
         reading = stack.enter_context(ExitStack())
-        parts = reading.enter_context(read(raster, tiles, title=title))
+        parts = reading.enter_context(read(raster, windows, title=title))
 
-        def fetch(tile: Tile) -> Runs:
-            runs = Runs.of(tile, next(parts))
+        def fetch(window: Tile) -> list[Runs]:
+            strips = list(runs_in(window, next(parts)))
             if min_area is not None:
-                before.add_runs(runs, grid)
-            return runs
+                for runs in strips:
+                    before.add_runs(runs, grid)
+            return strips
 
-        strips = reading.enter_context(ahead(fetch, tiles, threaded=len(tiles) > 1 and thread_count() > 1))
+        strips = chain.from_iterable(reading.enter_context(ahead(fetch, windows, _can_overlap(windows))))
         if min_area is None:
             yield strips
             return
@@ -76,6 +81,18 @@ def read_strips(
                 report(runs.tile.bottom)
 
         yield reported()
+
+
+def _windows(grid: Grid) -> list[Tile]:
+    """What is read and written at a time: a row of a GeoTIFF's blocks, or for a very wide map an even part of one."""
+    rows = BLOCK
+    while rows > 1 and rows * grid.cols > _WINDOW_PIXELS:
+        rows //= 2
+    return strips_of(grid.extent, rows)
+
+
+def _can_overlap(windows: list[Tile]) -> bool:
+    return len(windows) > 1 and thread_count() > 1
 
 
 def write_sieved(
@@ -95,11 +112,18 @@ def write_sieved(
         legend = legend.only({*raster.legend.codes, *before.pixels})
         dtype, nodata = map_type_like(raster, legend.codes)
         output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
-        with output.open(strips_of(grid.extent)[0].rows):
-            with behind(output.write, threaded=thread_count() > 1) as write:
-                for runs in strips:
-                    after.add_runs(runs, grid)
-                    write(runs.tile, {"map": runs.painted(dtype, nodata)[None]})
+        windows = _windows(grid)
+
+        def write_window(window: Tile, parts: list[Runs]) -> None:
+            output.write(window, {"map": np.concatenate([runs.painted(dtype, nodata) for runs in parts])[None]})
+
+        with output.open(windows[0].rows):
+            with behind(write_window, _can_overlap(windows)) as write:
+                for window in windows:
+                    parts = list(islice(strips, len(strips_of(window))))
+                    write(window, parts)
+                    for runs in parts:
+                        after.add_runs(runs, grid)
             output.finish()
     return patch_result(path, grid, legend, before, after)
 

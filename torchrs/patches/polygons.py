@@ -12,7 +12,7 @@ from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.patches.areas import ClassTotals
 from torchrs.patches.maps import PatchResult, patch_result, read_strips, refuse_empty
-from torchrs.patches.runs import NO_CODE, Runs, strips_of
+from torchrs.patches.runs import NO_CODE, Runs, runs_in, strips_of
 from torchrs.patches.simplifying import dropped_vertices
 from torchrs.patches.sizes import MinArea, Tolerance
 from torchrs.patches.tracing import Outlines, Tracer
@@ -100,7 +100,7 @@ class Polygons(Output):
         if self._tolerance is None:
             self._store(self._tracer.add(runs))
             return
-        self._waiting.append(runs.painted(np.int32, NO_CODE))
+        self._waiting.append(runs.painted("int32", NO_CODE))
         while self._band_top < self._grid.rows:
             band = self._grid.clip(Tile(self._band_top, 0, self._band_rows, self._grid.cols))
             if band.bottom > runs.tile.bottom:
@@ -111,12 +111,11 @@ class Polygons(Output):
             self._add_simplified(band, codes[: band.rows], self._tolerance)
 
     def _add_simplified(self, band: Tile, codes: np.ndarray, tolerance: Tolerance) -> None:
-        has_code = codes != NO_CODE
-        dropped = dropped_vertices(Codes(codes, has_code), *tolerance.pixel_sides(self._grid, band))
-        for strip in strips_of(band):
-            rows, _ = strip.within(band)
-            runs = Runs.of(strip, Codes(codes[rows], has_code[rows]))
-            self._store(self._tracer.add(runs, dropped[rows].ravel(), is_pinned=strip.row == band.row))
+        pixels = Codes(codes, codes != NO_CODE)
+        dropped = dropped_vertices(pixels, *tolerance.pixel_sides(self._grid, band))
+        for runs in runs_in(band, pixels):
+            rows, _ = runs.tile.within(band)
+            self._store(self._tracer.add(runs, dropped[rows].ravel(), is_pinned=runs.tile.row == band.row))
 
     def _store(self, outlines: Outlines) -> None:
         self.totals.add_polygons(outlines.codes, outlines.pixels, outlines.areas)

@@ -4,6 +4,8 @@ A place counts pixels row by row, in rows that end in one extra pixel of nodata.
 and a place also names the vertex at the top left of its pixel, for every vertex of the row.
 """
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +20,9 @@ _STRIP_PIXELS = 1 << 19
 
 
 def strips_of(tile: Tile, rows: int | None = None) -> list[Tile]:
-    """A tile cut into strips of whole rows, from the top."""
-    rows = rows or max(_STRIP_PIXELS // tile.cols, 1)
+    """A tile cut into strips of whole rows, from the top. By default their size suits the work."""
+    if rows is None:
+        rows = math.ceil(tile.rows / math.ceil(tile.pixels / _STRIP_PIXELS))
     tops = range(tile.row, tile.bottom, rows)
     return [Tile(top, tile.col, min(rows, tile.bottom - top), tile.cols) for top in tops]
 
@@ -49,7 +52,7 @@ class Runs(NamedTuple):
         run_codes = codes.take(first_pixels, mode="clip").astype(np.int32)
         if has_nodata:
             run_codes[~has_code.take(first_pixels, mode="clip")] = NO_CODE
-        row_ends = starts.searchsorted(np.arange(tile.cols, tile.rows * stride, stride, np.int32))
+        row_ends = starts.searchsorted(np.arange(tile.cols, tile.rows * stride, stride, dtype=np.int32))
         run_codes[row_ends] = NO_CODE
         return cls(tile, starts, run_codes)
 
@@ -73,3 +76,10 @@ class Runs(NamedTuple):
         values = self.codes.astype(dtype)
         values[self.codes == NO_CODE] = nodata
         return values.repeat(self.lengths).reshape(self.tile.rows, self.stride)[:, :-1]
+
+
+def runs_in(tile: Tile, pixels: Codes) -> Iterator[Runs]:
+    """The strips of a tile of whole rows."""
+    for strip in strips_of(tile):
+        rows, _ = strip.within(tile)
+        yield Runs.of(strip, Codes(pixels.codes[rows], pixels.has_code[rows]))

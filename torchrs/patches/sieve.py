@@ -10,7 +10,7 @@ from torchrs.core.budget import host_budget
 from torchrs.core.errors import TorchrsError
 from torchrs.patches.labelling import Labeller, renumbered
 from torchrs.patches.merging import Patches, find_borders, merge, unsettled_borders
-from torchrs.patches.runs import NO_CODE, Runs, strips_of
+from torchrs.patches.runs import NO_CODE, Runs, runs_in
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import Codes
@@ -41,12 +41,11 @@ def sieve_array(
     An area on the ground needs the array's `grid`. For a window of a scene, that is `scene.grid.part(window)`.
     """
     grid = grid or Grid(*codes.shape)
-    rows = {tile: slice(tile.row, tile.bottom) for tile in strips_of(grid.extent)}
-    strips = (Runs.of(tile, Codes(codes[part], has_code[part])) for tile, part in rows.items())
+    strips = runs_in(grid.extent, Codes(codes, has_code))
     result = codes.copy()
     with sieved(strips, grid, MinArea.parse(min_area), connectivity) as merged:
         for runs in merged:
-            part = rows[runs.tile]
+            part = runs.tile.within(grid.extent)
             np.copyto(result[part], runs.painted(codes.dtype, 0), where=has_code[part])
     return result
 

@@ -59,9 +59,7 @@ def _same_areas(ours: Path, theirs: Path) -> float:
     import pyogrio
 
     query = "SELECT ST_Area(geom) AS area FROM {} ORDER BY area"
-    areas = [
-        pyogrio.raw.read(file, sql=query.format(layer))[3][0] for file, layer in ((ours, "map"), (theirs, "out"))
-    ]
+    areas = [pyogrio.raw.read(file, sql=query.format(layer))[3][0] for file, layer in ((ours, "map"), (theirs, "out"))]
     return float(np.isclose(*areas).mean()) if len(areas[0]) == len(areas[1]) else 0.0
 
 
