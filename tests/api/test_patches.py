@@ -22,12 +22,15 @@ from speckle import random_map
 
 import torchrs
 from torchrs import TorchrsError
+from torchrs.mapping.classes import TileClassifier
 from torchrs.patches import maps, runs
+from torchrs.patches.polygons import Polygons
 from torchrs.patches.sieve import sieve_array
 from torchrs.raster.grid import Grid
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import open_map
 from torchrs.raster.outputs import geotiff
+from torchrs.tiles.engine import Run, process
 
 LEGEND = Legend.of(dict(enumerate([*NAMES, "a\x01b"], 1)), {1: "#010203", 2: "#0a0b0c", 3: "#ff0000", 4: "#00ff00"})
 
@@ -134,6 +137,21 @@ def test_a_palette_category_names_and_a_legend_are_carried_over(codes):
     torchrs.polygonise("out.tif", "out.gpkg")
     assert style_colours("out.gpkg").items() >= {"1 oak": "9,8,7,255", "2 ash": "6,5,4,255"}.items()
     assert open_map("out.tif").legend.codes == tuple(np.unique(codes)[1:])
+
+
+def test_a_distance_too_short_to_simplify_gets_a_warning(codes):
+    assert "changed no outline" in run("polygonise", "map.tif", "-o", "a.gpkg", "--simplify", "1").stderr
+    assert not run("polygonise", "map.tif", "-o", "b.gpkg", "--simplify", "10").stderr
+
+
+def test_the_tile_engine_writes_the_polygons_of_its_map(job):
+    model = torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc", folds=0)
+    scene = torchrs.open_scene("scene.tif")
+    output = Polygons("map.gpkg", "map", scene.grid, model.legend)
+    process(scene, TileClassifier(model, scene.grid), [output], Run("cpu", tile_size=16), "")
+    shapes, fields = read_polygons("map.gpkg")
+    assert sorted(fields["code"]) == np.unique(job).tolist()
+    assert shapely.area(shapes).tolist() == [180_000] * 3
 
 
 def test_a_map_of_segments(codes):

@@ -17,6 +17,7 @@ from torchrs.patches.polygons import Polygons
 from torchrs.patches.sizes import Tolerance
 from torchrs.raster.grid import Grid
 from torchrs.raster.legend import Legend
+from torchrs.raster.outputs import geopackage
 
 UTM = CRS.from_epsg(32633)
 NORTH_UP = Affine(10, 0, 5e5, 0, -10, 4e6)
@@ -57,6 +58,13 @@ def test_polygons_are_those_of_gdal_at_any_tile_size(seed, trace):
     np.testing.assert_allclose(areas, shapely.area(shapes))
     for tile_size in (1, 7):
         assert trace(codes, tile_size)[0].tolist() == shapes.tolist()
+
+
+def test_polygons_that_are_written_in_pieces_are_the_same(trace, monkeypatch):
+    codes = np.where(np.random.default_rng(0).random((40, 40)) < 0.2, 2, 1).astype(np.uint8)
+    shapes, _, _ = trace(codes)
+    monkeypatch.setattr(geopackage, "_BATCH_POINTS", 12)
+    assert trace(codes)[0].tolist() == shapes.tolist()
 
 
 def test_holes_that_touch_at_corners_are_valid(trace):

@@ -154,7 +154,8 @@ def warn_of_lost_classes(legend: Legend, before: ClassTotals, after: ClassTotals
     lost = [code for code, pixels in sorted(before.pixels.items()) if after.pixels[code] < pixels / 2]
     if lost:
         others = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
+        names = ", ".join(f"class {legend.title(code)}" for code in lost[:_MOST_NAMED])
         log.warning(
-            f"Merging small patches took over half of class {', '.join(map(legend.title, lost[:_MOST_NAMED]))}{others}."
+            f"Merging small patches took over half of {names}{others}."
             " A scattered class, or a thin one such as roads, needs a smaller limit."
         )

@@ -1,5 +1,6 @@
 """A map as polygons in a GeoPackage."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -24,12 +25,12 @@ from torchrs.raster.outputs.geopackage import RaggedPolygons, is_geopackage, pol
 from torchrs.raster.outputs.geotiff import map_type
 from torchrs.raster.outputs.styles import categorised_fill
 
+log = logging.getLogger("torchrs")
 _LAYER = "map"
 # Borders are simplified in bands of about so many pixels. They follow from the map's width alone, and not from the
 # tiles or the memory limit, because a border keeps a vertex wherever it passes from one band to the next.
 _BAND_PIXELS = 1 << 22
 _LEAST_BAND_ROWS = 32
-_CHUNK_POINTS = 1 << 16
 
 
 def check_geopackage_name(path: PathLike) -> None:
@@ -67,6 +68,7 @@ class Polygons(Output):
         self._tolerance = tolerance
         self._overwrite = overwrite
         self._tracer = Tracer(grid)
+        self._has_simplified = False
         self._row_of_tiles: list[np.ndarray] = []
         # The rows that wait for the rest of their band.
         self._band_rows = max(_BAND_PIXELS // grid.cols, _LEAST_BAND_ROWS)
@@ -80,7 +82,7 @@ class Polygons(Output):
     def open(self, tile_size: int) -> Iterator[Self]:
         area_field = "area_px" if area_unit(self._grid) == "pixels" else "area_m2"
         fields = {"code": np.int32, "name": object, area_field: np.float64}
-        with polygon_layer(self.path, _LAYER, fields, self._grid.crs, self._overwrite) as self._layer:
+        with polygon_layer(self.path, _LAYER, fields, self._grid, self._overwrite) as self._layer:
             yield self
 
     def write(self, tile: Tile, layers: Layers) -> int:
@@ -113,6 +115,7 @@ class Polygons(Output):
     def _add_simplified(self, band: Tile, codes: np.ndarray, tolerance: Tolerance) -> None:
         pixels = Codes(codes, codes != NO_CODE)
         dropped = dropped_vertices(pixels, *tolerance.pixel_sides(self._grid, band))
+        self._has_simplified |= bool(dropped.any())
         for runs in runs_in(band, pixels):
             rows, _ = runs.tile.within(band)
             self._store(self._tracer.add(runs, dropped[rows].ravel(), is_pinned=runs.tile.row == band.row))
@@ -121,25 +124,13 @@ class Polygons(Output):
         self.totals.add_polygons(outlines.codes, outlines.pixels, outlines.areas)
         found, positions = np.unique(outlines.codes, return_inverse=True)
         names = np.array([self._names.get(code, "") for code in found.tolist()], object)
-        polygons = RaggedPolygons(self._on_ground(outlines.vertices), outlines.ring_starts, outlines.polygon_starts)
+        polygons = RaggedPolygons(outlines.vertices, outlines.ring_starts, outlines.polygon_starts)
         self._layer.add(polygons, outlines.codes, names.take(positions), outlines.areas)
-
-    def _on_ground(self, vertices: np.ndarray) -> np.ndarray:
-        points = np.empty(vertices.shape)
-        a, b, c, d, e, f = self._grid.transform[:6]
-        for first in range(0, len(vertices), _CHUNK_POINTS):
-            chunk = slice(first, first + _CHUNK_POINTS)
-            if self._grid.placement:
-                points[chunk] = self._grid.to_ground(vertices[chunk].astype(float))
-                continue
-            # A matrix product may round one vertex in two ways, which would leave slivers between neighbours.
-            cols, rows = vertices[chunk].T.astype(float, order="C")
-            points[chunk, 0] = a * cols + b * rows + c
-            points[chunk, 1] = d * cols + e * rows + f
-        return points
 
     def finish(self) -> None:
         self._store(self._tracer.finish())
+        if self._tolerance is not None and not self._has_simplified:
+            log.warning("Simplifying changed no outline. It takes a distance of about a pixel or more.")
         legend = self._legend.only(self.totals.pixels)
         # With more codes than this it is a map of segments, which no legend helps to read.
         self._layer.finish(categorised_fill(legend, "code") if len(legend.codes) <= MAX_CLASSES else None)

@@ -3,17 +3,18 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyogrio
-from rasterio.crs import CRS
 
 from torchrs.core.compiling import compiled, inlined
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
 from torchrs.raster.datasets import ignoring
+from torchrs.raster.grid import Grid
 from torchrs.raster.outputs.rtree import PackedRTree, insert_rows
 
 _JOURNALS = ("-wal", "-shm", "-journal")
@@ -22,6 +23,8 @@ _MAGIC = b"GP\x00\x03"
 _WKB_POLYGON = 3
 # The magic, the CRS's number and the box; then WKB's byte order, type and number of rings.
 _HEADER_BYTES = 4 + 4 + 32 + 1 + 4 + 4
+# So many points are encoded at a time.
+_BATCH_POINTS = 1 << 18
 # The table in which QGIS looks for a layer's style.
 _STYLES = """CREATE TABLE layer_styles (
     id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, f_table_catalog TEXT(256), f_table_schema TEXT(256),
@@ -37,14 +40,14 @@ def is_geopackage(path: PathLike) -> bool:
 class RaggedPolygons(NamedTuple):
     """Polygons as shapely's ragged arrays have them."""
 
-    points: np.ndarray  # (points, 2) float64 of x and y
+    points: np.ndarray  # (points, 2)
     ring_starts: np.ndarray  # (rings + 1,) among the points
     polygon_starts: np.ndarray  # (polygons + 1,) among the rings
 
 
 @contextmanager
 def polygon_layer(
-    path: PathLike, name: str, fields: Mapping[str, type], crs: CRS | None, overwrite: bool
+    path: PathLike, name: str, fields: Mapping[str, type], grid: Grid, overwrite: bool
 ) -> Iterator["PolygonLayer"]:
     """A new file with one layer, which gets its name when the block ends. Call the layer's `finish` before that.
 
@@ -52,15 +55,16 @@ def polygon_layer(
     """
     with replacing(path, overwrite, _JOURNALS) as partial:
         columns: list[np.ndarray] = [np.empty(0, dtype) for dtype in fields.values()]
+        wkt = grid.crs.to_wkt() if grid.crs else None
         # Plain pictures have no CRS, and pyogrio warns of it.
         with _explained(path), ignoring(UserWarning):
             pyogrio.raw.write(
                 partial, np.empty(0, object), columns, list(fields), layer=name, driver="GPKG",
-                geometry_type="Polygon", crs=crs.to_wkt() if crs else None, dataset_options={"VERSION": "1.2"},
+                geometry_type="Polygon", crs=wkt, dataset_options={"VERSION": "1.2"},
             )  # fmt: skip
         with closing(sqlite3.connect(partial, isolation_level=None, check_same_thread=False)) as database:
             with _explained(path):
-                layer = PolygonLayer(path, database, name)
+                layer = PolygonLayer(path, database, name, grid)
             yield layer
 
 
@@ -79,7 +83,8 @@ def _explained(path: PathLike) -> Iterator[None]:
 class PolygonLayer:
     """An open layer, from `polygon_layer`."""
 
-    def __init__(self, path: PathLike, database: sqlite3.Connection, name: str) -> None:
+    def __init__(self, path: PathLike, database: sqlite3.Connection, name: str, grid: Grid) -> None:
+        self._grid = grid
         self._path = path
         self._database = database
         self._name = name
@@ -89,32 +94,68 @@ class PolygonLayer:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
         (srs_id,) = database.execute("SELECT srs_id FROM gpkg_geometry_columns").fetchone()
         self._prefix = np.frombuffer(_MAGIC + srs_id.to_bytes(4, "little", signed=True), np.uint8)
-        # The triggers keep the index and the count up to date, a row at a time. They come back at the end.
-        query = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ?"
-        self._triggers = dict(database.execute(query, [name]))
-        for trigger in self._triggers:
-            database.execute(f'DROP TRIGGER "{trigger}"')
+        # The triggers keep the index and the count up to date, a row at a time. They go with the table below,
+        # and come back at the end.
+        query = "SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ?"
+        self._triggers = [statement for (statement,) in database.execute(query, [name])]
+        # SQLite makes room for a large blob without holding it in memory only if that is in the last column.
+        query = "SELECT name, type FROM pragma_table_info(?) WHERE name != 'fid' ORDER BY name = 'geom', cid"
+        columns = ", ".join(f'"{column}" {kind}' for column, kind in database.execute(query, [name]))
+        database.execute(f"DROP TABLE {name}")
+        database.execute(f'CREATE TABLE "{name}" ("fid" INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, {columns})')
         self._index = PackedRTree(database, f"rtree_{name}_geom")
 
     def add(self, polygons: RaggedPolygons, *columns: np.ndarray) -> None:
-        """Add polygons, with a column for each field."""
-        data, starts, boxes = _encode(polygons, self._prefix)
-        if not len(boxes):
-            return
-        ids = self._count + 1 + np.arange(len(boxes))
-        blobs = list(map(memoryview(data).__getitem__, map(slice, starts[:-1].tolist(), starts[1:].tolist())))
-        with _explained(self._path):
-            insert_rows(self._database, self._name, [ids.tolist(), blobs, *(column.tolist() for column in columns)])
-            self._index.add(ids, boxes)
-        self._count += len(boxes)
-        self._boxes += [boxes.min(0), boxes.max(0)]
+        """Add polygons in the grid's pixels, with a column for each field."""
+        first_points = polygons.ring_starts[polygons.polygon_starts]
+        for first, end in _batches(first_points):
+            ids = self._count + 1 + np.arange(end - first)
+            rows = [ids.tolist(), *(column[first:end].tolist() for column in columns)]
+            with _explained(self._path):
+                if first_points[end] - first_points[first] > _BATCH_POINTS:
+                    boxes = self._insert_large(polygons, first, rows)
+                else:
+                    boxes = self._insert(polygons, first, end, rows)
+                self._index.add(ids, boxes)
+            self._count += len(ids)
+            self._boxes += [boxes.min(0), boxes.max(0)]
+
+    def _insert(self, polygons: RaggedPolygons, first: int, end: int, rows: list[list]) -> np.ndarray:
+        """Insert some of the polygons, and give their boxes."""
+        data, starts, boxes = self._encoded(polygons, polygons.polygon_starts[first : end + 1])
+        view = memoryview(data)
+        blobs = [view[start:stop] for start, stop in pairwise(starts.tolist())]
+        insert_rows(self._database, self._name, [*rows, blobs])
+        return boxes
+
+    def _insert_large(self, polygons: RaggedPolygons, polygon: int, rows: list[list]) -> np.ndarray:
+        """Insert one polygon a few rings at a time, and give its box. In one piece it would be copied four times."""
+        shell, end = polygons.polygon_starts[polygon : polygon + 2].tolist()
+        ring_starts = polygons.ring_starts[shell : end + 1]
+        size = _HEADER_BYTES + 4 * (end - shell) + 16 * int(ring_starts[-1] - ring_starts[0])
+        values = [value for (value,) in rows]
+        self._database.execute(f"INSERT INTO {self._name} VALUES ({'?, ' * len(values)}zeroblob(?))", [*values, size])
+        header, _, boxes = self._encoded(polygons, np.array([shell, shell + 1]))
+        with self._database.blobopen(self._name, "geom", values[0]) as blob:
+            blob.write(header[: _HEADER_BYTES - 4].tobytes() + (end - shell).to_bytes(4, "little"))
+            for rings in _batches(ring_starts):
+                data, _, _ = self._encoded(polygons, shell + np.array(rings))
+                blob.write(data[_HEADER_BYTES:].data)
+        return boxes
+
+    def _encoded(self, polygons: RaggedPolygons, polygon_starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`_encode` of the polygons that some of the rings make."""
+        ring_starts = polygons.ring_starts[polygon_starts[0] : polygon_starts[-1] + 1]
+        points = _on_ground(self._grid, polygons.points[ring_starts[0] : ring_starts[-1]])
+        part = RaggedPolygons(points, ring_starts - ring_starts[0], polygon_starts - polygon_starts[0])
+        return _encode(part, self._prefix)
 
     def finish(self, style: str | None = None) -> None:
         """Complete the file, with a style in QML that QGIS applies when it opens the layer."""
         database = self._database
         with _explained(self._path):
             self._index.finish()
-            for statement in self._triggers.values():
+            for statement in self._triggers:
                 database.execute(statement)
             database.execute("UPDATE gpkg_ogr_contents SET feature_count = ?", [self._count])
             if self._boxes:
@@ -137,6 +178,24 @@ class PolygonLayer:
             "INSERT INTO gpkg_contents (table_name, data_type, identifier, srs_id)"
             " VALUES ('layer_styles', 'attributes', 'layer_styles', 0)"
         )
+
+
+def _batches(first_points: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The first and the end of each batch of items that start at these points. A large item is a batch of its own."""
+    first = 0
+    while first < len(first_points) - 1:
+        end = max(first + 1, int(first_points.searchsorted(first_points[first] + _BATCH_POINTS, "right")) - 1)
+        yield first, end
+        first = end
+
+
+def _on_ground(grid: Grid, pixels: np.ndarray) -> np.ndarray:
+    if grid.placement:
+        return np.ascontiguousarray(grid.to_ground(pixels.astype(float)))
+    # The matrix product of `to_ground` may round one vertex in two ways, which would leave slivers between neighbours.
+    a, b, c, d, e, f = grid.transform[:6]
+    cols, rows = pixels.T.astype(float, order="C")
+    return np.column_stack([a * cols + b * rows + c, d * cols + e * rows + f])
 
 
 @inlined
