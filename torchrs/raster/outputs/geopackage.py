@@ -123,7 +123,7 @@ class PolygonLayer:
     def _insert(self, polygons: RaggedPolygons, first: int, end: int, rows: list[list]) -> np.ndarray:
         """Insert some of the polygons, and give their boxes."""
         data, starts, boxes = self._encoded(polygons, polygons.polygon_starts[first : end + 1])
-        view = memoryview(data)
+        view = data.data
         blobs = [view[start:stop] for start, stop in pairwise(starts.tolist())]
         insert_rows(self._database, self._name, [*rows, blobs])
         return boxes
