@@ -18,6 +18,7 @@ from torchrs.model.model import Model
 from torchrs.model.pipeline import Pipeline, step_names
 from torchrs.model.recipe import Recipe
 from torchrs.model.registry import FOREST, Parameters
+from torchrs.model.training import fit_model
 from torchrs.raster.grid import Tile
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
@@ -106,12 +107,18 @@ def compare(
         samples = data.draw(seed or 0, halo)
         samples.require_two_classes()
         trials = [_try(title, recipe.on(samples), samples, folds, place) for title, recipe in recipes]
-    trials.sort(key=lambda trial: -trial.accuracy)
-    return trials
+    return sorted(trials, key=lambda trial: -trial.accuracy)
 
 
 def _try(title: str, recipe: Recipe, samples: Samples, folds: int, device: torch.device) -> Contender:
-    raise NotImplementedError
+    start = time.perf_counter()
+    model = fit_model(recipe, samples, folds, 0)
+    fit_seconds = time.perf_counter() - start
+    accuracy = model.validation
+    if accuracy is None:
+        raise TorchrsError("There is nothing to hold out: no class has a second polygon or block of pixels.")
+    scene_seconds = _scene_seconds(recipe.name, model.pipeline, samples, device)
+    return Contender(title, accuracy.overall, 0, accuracy.kappa, accuracy.macro_f1, fit_seconds, scene_seconds, None)
 
 
 def _recipes(

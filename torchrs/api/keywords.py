@@ -38,8 +38,8 @@ MEANINGS = {
     "per_class": "the most training pixels of a class; by default 1,000.",
     "also": "further scenes with the same bands, as pairs of a scene and its labels.",
     # The model
-    "method": "a name that `--method` takes; or an unfitted classifier of torchrs or scikit-learn, which is not tuned. By"
-    ' default "auto", which chooses features, models and smoothing; but "svm" with `features` or its own `params`.',
+    "method": "a name that `--method` takes; or an unfitted classifier of torchrs or scikit-learn, which is not tuned."
+    ' By default "auto", which chooses features, models and smoothing; but "svm" with `features` or its own `params`.',
     "params": 'parameters by name, which are then not tuned. Those of a step take its name first: "mrf.strength".',
     "features": 'the names of feature steps: "indices", "matched", "texture", "morphology", "pca" or "select".',
     "index": 'spectral indices of your own, as {"NAME": "FORMULA"} or "NAME=FORMULA". A formula is arithmetic on roles'

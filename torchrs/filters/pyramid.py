@@ -4,6 +4,7 @@ Only a few planes are computed at every pixel. They are averaged into blocks, an
 lattice, which has a sixteenth as many points.
 """
 
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import torch
@@ -83,7 +84,7 @@ def _blurred(planes: Tensor, weights: Tensor, sigma: int) -> Tensor:
 def _detail(channel: Tensor, present: Tensor) -> Tensor:
     """Block means of the size of each band of fine detail, and then of its signed square: bright or dark specks."""
     levels = [channel, *(_blurred(channel, present, sigma).mul_(present) for sigma in _DETAIL_SIGMAS)]
-    details = torch.cat([finer - coarser for finer, coarser in zip(levels, levels[1:], strict=False)])
+    details = torch.cat([finer - coarser for finer, coarser in pairwise(levels)])
     sizes = details.abs()
     return torch.cat([block_means(sizes), block_means(details.mul_(sizes))])
 

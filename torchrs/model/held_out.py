@@ -111,7 +111,7 @@ def _features_by_split(
 def at_centres(
     opinions: Opinions, numbers: np.ndarray, context: Context | None, smoother: Any, bands: TrainingBands
 ) -> HeldOut:
-    """Finish the (tests, side, side) windows of probes as a map is finished, and take the pixel in each one's middle."""
+    """Finish (tests, side, side) windows of probes as a map is finished, and take the middle pixel of each."""
     device = opinions.shares.device
     side = numbers.shape[1]
     parts = []
