@@ -37,13 +37,13 @@ class Demo(NamedTuple):
 def demo(
     folder: PathLike = "torchrs-demo",
     *,
-    method: str = "svm",
+    method: str = "auto",
     overwrite: bool = False,
     device: Device = "auto",
     threads: int | None = None,
     memory: int | str | None = None,
 ) -> Demo:
-    """Train on a fifth of the labelled pixels of Indian Pines, map it with MRF smoothing, and score the rest."""
+    """Train on a fifth of the labelled pixels of Indian Pines, map it, and score the rest."""
     if find_spec("tensorly") is None:
         raise TorchrsError('The demo scene comes with tensorly. Install it with: pip install ".[demo]"')
     from tensorly.datasets import load_indian_pines
@@ -65,7 +65,7 @@ def demo(
     write_geotiff(test, (truth - training)[None], grid, legend, overwrite)
 
     _, result = classify(
-        scene, train, output=output, method=method, smooth="mrf", folds=0, overwrite=overwrite, device=device,
+        scene, train, output=output, method=method, folds=0, overwrite=overwrite, device=device,
         threads=threads, memory=memory,
     )  # fmt: skip
     accuracy = assess(output, test, threads=threads, memory=memory)
