@@ -89,6 +89,19 @@ def set_own_threads(count: int) -> None:
 
 
 @contextmanager
+def one_thread() -> Iterator[None]:
+    """For many small steps in a row. Threads would wait for each other at each, and longest on a busy machine."""
+    import torch
+
+    count = torch.get_num_threads()
+    set_own_threads(1)
+    try:
+        yield
+    finally:
+        set_own_threads(count)
+
+
+@contextmanager
 def busy(cores: int = 1) -> Iterator[None]:
     """Wait until so many of the run's cores are free, and occupy them.
 

@@ -12,6 +12,7 @@ from torchrs.core.device import Device
 from torchrs.core.errors import check_number, check_positive, check_shape
 from torchrs.core.estimator import LEAD, Classifier, Prediction, favour_winners
 from torchrs.core.folds import thin
+from torchrs.core.threads import one_thread
 from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.expansion import KernelExpansion
 from torchrs.ops.pairwise import pairwise
@@ -24,6 +25,8 @@ _SHRINKAGE = 0.1
 _MOST_DIRECTIONS = 48
 _LEAST_CLASS_CENTRES = 12
 _ITERATIONS = 60
+# It is added to the centres' kernel matrix, which is singular where they repeat.
+_JITTER = 1e-4
 
 
 class KernelRegression(Classifier):
@@ -116,6 +119,7 @@ class KernelLogistic(KernelRegression):
         self.n_centres = n_centres
         self.device = device
 
+    @one_thread()
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         check_positive("gamma", self.gamma)
         check_positive("ridge", self.ridge)
@@ -127,9 +131,9 @@ class KernelLogistic(KernelRegression):
         centres = whitened[_spread_over_classes(to_numpy(labels), self.n_centres)]
 
         # In this basis the norm of the scores is that of their coefficients.
-        variances, axes = torch.linalg.eigh(pairwise(centres, centres).double().mul_(-self.gamma_).exp_())
-        is_kept = variances > 1e-6 * variances[-1]
-        basis = (axes[:, is_kept] / variances[is_kept].sqrt()).float()
+        gram = pairwise(centres, centres).double().mul_(-self.gamma_).exp_()
+        gram.diagonal().add_(_JITTER)
+        basis = _inverse_root(gram)
         design = pairwise(whitened, centres).mul_(-self.gamma_).exp_() @ basis
         coefficients, offsets = _logistic_regression(design, labels, classes, self.ridge)
         self.centres_ = to_numpy(centres)
@@ -149,6 +153,12 @@ class KernelLogistic(KernelRegression):
 
 def _total_variance(samples: Tensor) -> float:
     return float(samples.var(0, correction=0).sum()) or 1.0
+
+
+def _inverse_root(matrix: Tensor) -> Tensor:
+    """A float32 B for which B' matrix B is the identity."""
+    identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(matrix).T, identity, upper=True).float()
 
 
 def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -180,9 +190,8 @@ def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: fl
     penalties = torch.full_like(with_ones[0], ridge)
     penalties[-1] = 1e-3 * ridge
     # L-BFGS works in the basis in which a bound on the Hessian is the identity, and so needs few steps.
-    bound = (with_ones.T @ with_ones).double() / (4 * classes) + torch.diag(penalties)
-    variances, axes = torch.linalg.eigh(bound)
-    basis = (axes / variances.sqrt()).float()
+    bound = with_ones.double().T @ with_ones.double() / (4 * classes) + torch.diag(penalties)
+    basis = _inverse_root(bound)
     columns = (with_ones @ basis).T.contiguous()
     penalty = basis.T * penalties @ basis
     position = design.new_zeros(classes, len(basis))
