@@ -18,6 +18,7 @@ class Validation(Accuracy):
         groups: how many polygons, blocks or single pixels were held out.
         gap: the least distance in pixels between those and the training samples.
         scenes: with several scenes, each one's accuracy under models of the others; None where it has no test.
+        shows_edges: False if the labels were drawn inside regions, so that no test lies where classes meet.
     """
 
     weights: np.ndarray
@@ -25,6 +26,7 @@ class Validation(Accuracy):
     groups: int | None = None
     gap: int | None = None
     scenes: tuple[float | None, ...] = ()
+    shows_edges: bool | None = None
 
     @property
     def weighted(self) -> np.ndarray:
@@ -38,5 +40,6 @@ class Validation(Accuracy):
             "overall_accuracy_interval": self.interval and list(self.interval),
             "groups": self.groups,
             "gap": self.gap,
+            "shows_edges": self.shows_edges,
             "scenes": [{"scene": number, "overall_accuracy": value} for number, value in enumerate(self.scenes, 1)],
         }

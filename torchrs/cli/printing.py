@@ -90,6 +90,10 @@ def model(summary: Summary) -> None:
     elif validation:
         click.echo()
         accuracy(validation, "held-out pixels", matrix=False)
+        if validation["shows_edges"] is False:
+            click.echo(
+                "The labels lie inside regions, and most errors lie at edges. `torchrs stratify` tests the whole map."
+            )
         for row in validation["scenes"]:
             click.echo(
                 f"Scene {row['scene']}, mapped by a model of the other scenes: {_percent(row['overall_accuracy'])}"

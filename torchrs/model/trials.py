@@ -120,7 +120,10 @@ class Trials:
         own = self.in_folds[has_class]
         smoothed = None if held.smoothed is None else held.smoothed[:, own]
         given = torch.from_numpy(offsets).float()
-        return Calibration.fit(held.shares[:, own], smoothed, given, self.truth[own], self.importance()[has_class])
+        importance = self.importance()[has_class]
+        return Calibration.fit(
+            held.shares[:, own], smoothed, given, self.truth[own], importance, self.holdout.shows_edges
+        )
 
     def validation(self, held: HeldOut) -> Validation | None:
         """As in `assess`, a sample that the map leaves without a class does not count."""
@@ -145,6 +148,7 @@ class Trials:
             len(np.unique(self.groups[own])),
             self.holdout.gap,
             tuple(scenes),
+            self.holdout.shows_edges,
         )
 
 
