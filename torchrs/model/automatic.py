@@ -5,6 +5,7 @@ Labels that were drawn inside regions show no edges, where the surroundings misl
 of the surroundings.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -55,13 +56,16 @@ class Fitted(NamedTuple):
     smoother: Any
     trials: Trials | None
     held: HeldOut | None  # None if nothing can be held out
+    by_split: Sequence[tuple[Pipeline, Context | None]] = ()  # what was fitted without each split's tests
 
 
-def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int) -> Fitted:
+def fit_automatic(
+    recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int, trials: Trials | None = None
+) -> Fitted:
     device = resolve_device(recipe.estimator.device)
     codes = samples.legend.codes
-    holdout = Holdout(samples, HALO)
-    trials = Trials.of(holdout, codes, folds, most_tests(len(bands.names), len(codes)))
+    trials = trials or Trials.of(Holdout(samples, HALO), codes, folds, most_tests(len(bands.names), len(codes)))
+    holdout = trials.holdout
     windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
     chips = samples.chips(0)
     pipeline = recipe.fit(chips, samples.y, samples.groups)
@@ -91,11 +95,14 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
         return Fitted(pipeline, context, smoothers[0], trials, None)
 
     opinions = []
+    fits = []
     with job("Validating", len(trials.splits)) as report:
         pipelines = recipe.fit_splits(pipeline, chips, samples.y, samples.groups, trials.splits)
         for split, ((train, _), (own, _)) in enumerate(zip(trials.splits, pipelines, strict=True)):
             around = survey.part(windows.own(split))
-            opinions.append(_opinions(own, replace(context, estimator=fit_context(train)), around, codes, device))
+            estimator = fit_context(train)
+            fits.append((own, estimator))
+            opinions.append(_opinions(own, replace(context, estimator=estimator), around, codes, device))
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
@@ -105,7 +112,8 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
 
     results = [held_out(smoother) for smoother in smoothers]
     best = _choose(results, trials)
-    return Fitted(pipeline, context, smoothers[best], trials, results[best])
+    by_split = [(own, replace(context, estimator=estimator)) for own, estimator in fits]
+    return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
 
 
 def _scale(features: Tensor, background: Survey) -> Tensor:

@@ -42,7 +42,7 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
         samples, codes = _with_unlabelled(samples, seed, recipe.stack.halo)
     samples.require_two_classes()
     bands = TrainingBands.of(samples.scene, samples.X)
-    pipeline, context, smoother, trials, held = fit_and_try(recipe, samples, codes, bands, folds, labelled)
+    pipeline, context, smoother, trials, held, _ = fit_and_try(recipe, samples, codes, bands, folds, labelled)
 
     validation = None
     calibration = None
@@ -59,12 +59,16 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
 
 
 def fit_and_try(
-    recipe: Recipe, samples: Samples, codes: tuple[int, ...], bands: TrainingBands, folds: int, labelled: int | None
-) -> Fitted:
-    """Where only the first `labelled` samples have a class, the others are the unlabelled ones of a PU method."""
+    recipe: Recipe, samples: Samples, codes: tuple[int, ...], bands: TrainingBands, folds: int, labelled: int | None,
+    trials: Trials | None = None,
+) -> Fitted:  # fmt: skip
+    """Where only the first `labelled` samples have a class, the others are the unlabelled ones of a PU method.
+
+    Without `trials`, it takes those that suit the recipe.
+    """
     if recipe.is_automatic:
         # It makes its choices on held-out samples, whether or not a figure is wanted.
-        return fit_automatic(recipe, samples, bands, folds or _USUAL_FOLDS)
+        return fit_automatic(recipe, samples, bands, folds or _USUAL_FOLDS, trials)
     # Estimators see the user's own codes, so parameters such as class weights can name them.
     y = samples.y if labelled is None else (samples.y == codes[1]).astype(np.int64)
     chips = samples.chips(recipe.stack.halo)
@@ -73,7 +77,7 @@ def fit_and_try(
     if not folds:
         return Fitted(pipeline, None, smoother, None, None)
     most = None if smoother is None else most_tests(len(bands.names), len(codes))
-    trials = Trials.of(Holdout(samples, recipe.stack.halo), codes, folds, most, labelled)
+    trials = trials or Trials.of(Holdout(samples, recipe.stack.halo), codes, folds, most, labelled)
     if not trials.has_folds:
         return Fitted(pipeline, None, smoother, None, None)
 
@@ -84,11 +88,10 @@ def fit_and_try(
         for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, samples.groups, trials.splits), 1):
             if smoother is None:
                 parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
-            else:
-                pipelines.append(own)
+            pipelines.append(own)
             report(done)
     held = HeldOut.join(parts) if smoother is None else in_windows(pipelines, trials, classes, smoother, bands)
-    return Fitted(pipeline, None, smoother, trials, held)
+    return Fitted(pipeline, None, smoother, trials, held, [(own, None) for own in pipelines])
 
 
 def absolute(files: Sequence[str]) -> tuple[str, ...]:
