@@ -90,7 +90,8 @@ def map_scene(model: Model, scene: Scene, options: MapOptions) -> Any:
     drift = Drift(*(totals.sums[name] for name in Drift._fields))
     if drift.probed:
         model.bands.warn_of_zeros(drift.zeros / drift.probed, scene.bands, scene.band_names)
-        model.bands.warn_of_drift(drift.outside / drift.probed, drift.scores / drift.probed, scene.band_names)
+        scores = model.bands.drift_scores(scene, drift.scores / drift.probed)
+        model.bands.warn_of_drift(drift.outside / drift.probed, scores, scene.band_names)
     if options.output is None:
         warn_of_one_class(model, estimated_pixels(model, in_memory.codes))
         return as_given(scene, in_memory.codes, model.legend)

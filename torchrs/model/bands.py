@@ -8,6 +8,8 @@ import numpy as np
 from torchrs.core.errors import TorchrsError
 from torchrs.raster.scenes.bands import Band, positions_of
 from torchrs.raster.scenes.scene import Scene
+from torchrs.samples.landmarks import is_among, landmarks_of
+from torchrs.samples.samples import Samples
 
 log = logging.getLogger("torchrs")
 # A scene is pointed out if in some band this share of it is outside the training range, or its mean has moved by so
@@ -30,6 +32,7 @@ class TrainingBands:
     deviation: np.ndarray
     roles: tuple[str, ...]  # "" where unknown
     days: tuple[float, ...]  # of a time series; otherwise none
+    landmarks: tuple[np.ndarray, ...] = ()  # of each training scene; none for clusters and in formats 1 and 2
 
     @classmethod
     def of(cls, scene: Scene, X: np.ndarray) -> "TrainingBands":
@@ -42,6 +45,12 @@ class TrainingBands:
         return cls(
             names, scene.chosen, len(scene.stack), scaled, X.min(0), X.max(0), mean, deviation, roles, scene.days
         )
+
+    @classmethod
+    def of_samples(cls, samples: Samples, weights: np.ndarray | None) -> "TrainingBands":
+        """`weights` say how much of the scene each sample stands for, which makes their mean nearer to the scene's."""
+        mean = np.average(samples.X.astype(np.float64), 0, weights)
+        return replace(cls.of(samples.scene, samples.X), mean=mean, landmarks=landmarks_of(samples))
 
     @property
     def titles(self) -> list[str]:
@@ -135,6 +144,11 @@ class TrainingBands:
         deviation = np.where(self.deviation > 0, self.deviation, np.inf)
         scores = (pixels - self.mean) / deviation
         return scores.clip(-10, 10).sum(0)
+
+    def drift_scores(self, scene: Scene, scores: np.ndarray) -> np.ndarray:
+        """(bands,) a scene's mean z-scores, or zeros for a training scene: labels need not have their scene's mean."""
+        is_itself = np.abs(scores).max() > _SHIFT and is_among(scene, self.landmarks)
+        return np.zeros_like(scores) if is_itself else scores
 
     @staticmethod
     def warn_of_drift(shares: np.ndarray, scores: np.ndarray, names: list[str]) -> None:

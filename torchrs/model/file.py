@@ -48,8 +48,9 @@ def read_parts(path: PathLike) -> dict[str, Any]:
 
 
 def _add_smoothing_and_weights(parts: dict[str, Any]) -> None:
-    """Formats 1 and 2 had no context, smoother or calibration, and their validation weighed all samples alike."""
+    """Formats 1 and 2 had no context, smoother, calibration or landmarks. Validation weighed samples alike."""
     parts |= {"context": None, "smoother": None, "calibration": None}
+    parts["inputs"]["landmarks"] = ()
     matrix = parts["validation"]
     if matrix is not None:
         parts["validation"] = {"matrix": matrix, "weights": np.ones(len(matrix))}

@@ -76,6 +76,8 @@ def _check_parts(model: Model) -> None:
     _require(_all(bands.days, float) and np.isfinite(bands.days).all(), "The days")
     statistics = bands.low, bands.high, bands.mean, bands.deviation
     _require(_are_vectors(len(bands.names), *statistics), "The bands' statistics")
+    are_tables = (len(table) and _are_vectors(2 + len(bands.names), *table) for table in bands.landmarks)
+    _require(all(are_tables), "The landmarks")
     _require(_are_vectors(len(model.names()[0]), pipeline.mean, pipeline.scale), "The features' means and scales")
     _require(
         _all(pipeline.tuned, str) and pipeline.tuned.keys() <= pipeline.estimator.get_params().keys(), "Tuned names"

@@ -41,7 +41,10 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
         labelled = len(samples.y)
         samples, codes = _with_unlabelled(samples, seed, recipe.stack.halo)
     samples.require_two_classes()
-    bands = TrainingBands.of(samples.scene, samples.X)
+    weights = None
+    if labelled is None:
+        weights = np.exp(share_offsets(Holdout(samples, 0), codes))[np.searchsorted(codes, samples.y)]
+    bands = TrainingBands.of_samples(samples, weights)
     pipeline, context, smoother, trials, held, _ = fit_and_try(recipe, samples, codes, bands, folds, labelled)
 
     validation = None
