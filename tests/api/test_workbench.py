@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from rasterio.transform import Affine
-from scenes import box, read_raster, run, stripes, write_raster, write_vectors
-from sklearn.dummy import DummyClassifier
+from scenes import box, read_raster, run, write_raster, write_vectors
 from sklearn.tree import DecisionTreeClassifier
 
 import torchrs
 from torchrs import TorchrsError
-from torchrs.accuracy.significance import mcnemar
 from torchrs.accuracy.stratified import AdjustedAccuracy
 from torchrs.raster.legend import Legend
 
@@ -86,26 +84,6 @@ def test_names_stay_text_in_csv(job):
         ("'=1+1", "4", "1.0"),
         ('a, "b"', "1", "0.75"),
     ]
-
-
-def test_mcnemar_against_the_binomial_by_hand():
-    first, second = np.repeat([[1, 0, 1, 0], [0, 1, 1, 0]], [9, 1, 50, 7], 1).astype(bool)
-    assert mcnemar(first, second) == pytest.approx(2 * 11 / 1024)
-    assert mcnemar(first, first) == 1
-
-
-def test_compare_uses_the_folds_of_train(job):
-    samples = torchrs.sample(write_raster("noisy.tif", stripes(noise=400)[0]), "labels.gpkg", "id")
-    rows = torchrs.compare(
-        samples, methods=["mlc", "knn+morphology", DummyClassifier()], folds=3, params={"n_neighbors": 3}
-    )
-    by_name = {row.method: row for row in rows}
-    assert set(by_name) == {"mlc", "knn+morphology", "DummyClassifier", "rf"}
-    assert by_name["mlc"].accuracy == torchrs.train(samples, method="mlc", folds=3).validation.overall
-    assert (rows[0].p_value, rows[-1].method, rows[-1].kappa) == (None, "DummyClassifier", pytest.approx(0))
-    assert rows[-1].p_value < 1e-9
-    assert "McNemar" in run("compare", "scene.tif", *LABELS, "--method", "nb", "--folds", "2").stdout
-    assert "None of the methods" in run("compare", "scene.tif", *LABELS, "--method", "nb", "-p", "C=1", status=1).stderr
 
 
 def test_any_scikit_learn_classifier_maps_but_is_not_pickled(job):

@@ -1,8 +1,7 @@
 """Comparing methods on the same held-out polygons or blocks."""
 
-import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -10,44 +9,37 @@ from torchrs.api.keywords import MEANINGS, documented
 from torchrs.api.running import announce_device, limits
 from torchrs.api.sources import Also, TrainingData
 from torchrs.core.device import Device, describe_device, resolve_device
-from torchrs.core.errors import TorchrsError, check_number
-from torchrs.mapping.classes import TileClassifier
-from torchrs.model.bands import TrainingBands
+from torchrs.core.errors import TorchrsError, check_choice, check_number
+from torchrs.mapping.comparison import Contender, rank
 from torchrs.model.indices import Index
-from torchrs.model.model import Model
-from torchrs.model.pipeline import Pipeline, step_names
+from torchrs.model.pipeline import step_names
 from torchrs.model.recipe import Recipe
-from torchrs.model.registry import FOREST, Parameters
-from torchrs.model.training import fit_model
-from torchrs.raster.grid import Tile
+from torchrs.model.registry import (
+    AUTOMATIC,
+    FEATURES,
+    FOREST,
+    NO_SMOOTHER,
+    SMOOTHERS,
+    Parameters,
+    check_parameters,
+    resolve,
+)
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
 from torchrs.raster.scenes.opening import Image
 from torchrs.raster.scenes.options import Bounds, SceneOptions
 from torchrs.samples.samples import Samples
-from torchrs.tiles.computing import compute_tile
-from torchrs.tiles.reading import read_window
 
-DEFAULT_METHODS = ("svm", "knnsvm", "mlc", "gmm-nbc", "tan")
-_PROBE = 192
-
-
-class Contender(NamedTuple):
-    method: str
-    accuracy: float  # over all held-out pixels
-    spread: float  # the standard deviation of the folds' accuracies
-    kappa: float
-    macro_f1: float
-    fit_seconds: float  # on all the samples, tuning included
-    scene_seconds: float  # to classify the whole scene, scaled up from one tile
-    p_value: float | None  # McNemar's exact test against the best
+DEFAULT_METHODS = (AUTOMATIC, "svm", "knnsvm", "mlc", "gmm-nbc", "tan")
+_SMOOTHING = (*SMOOTHERS, NO_SMOOTHER)
 
 
 @documented(
     source=f"`Samples`; or with `labels`, a scene: {MEANINGS['scene']}",
-    methods='names, names with feature steps such as "svm+texture+pca", or classifiers.',
+    methods='names, names with feature steps or a smoother such as "svm+texture+mrf", or classifiers.',
     params="parameters by name. Each goes to every method that has it.",
-    features="the names of feature steps that every method gets.",
+    features='the names of feature steps that every method gets. "auto" gets no spatial ones.',
+    smooth='"mrf", "majority" or "none", for every method that names no smoother of its own.',
     folds="the folds of the cross-validation.",
 )
 def compare(
@@ -64,6 +56,7 @@ def compare(
     features: str | Sequence[str] = (),
     index: Index = None,
     folds: int = 5,
+    smooth: str | None = None,
     bands: Sequence[int | str] | None = None,
     bounds: Bounds | None = None,
     mask: Data = None,
@@ -99,58 +92,52 @@ def compare(
     with limits(threads, memory):
         data = TrainingData(source, reading, labelling, also)
         place = resolve_device(device, data.scene.given)
-        recipes = _recipes(methods, params or {}, step_names(features), index, place, seed)
+        recipes = _recipes(methods, params or {}, step_names(features), smooth, index, place, seed)
         for _, recipe in recipes:
             recipe.check_bands(data.scene)
         announce_device(describe_device(place))
         halo = max(recipe.stack.halo for _, recipe in recipes)
         samples = data.draw(seed or 0, halo)
         samples.require_two_classes()
-        trials = [_try(title, recipe.on(samples), samples, folds, place) for title, recipe in recipes]
-    return sorted(trials, key=lambda trial: -trial.accuracy)
-
-
-def _try(title: str, recipe: Recipe, samples: Samples, folds: int, device: torch.device) -> Contender:
-    start = time.perf_counter()
-    model = fit_model(recipe, samples, folds, 0)
-    fit_seconds = time.perf_counter() - start
-    accuracy = model.validation
-    if accuracy is None:
-        raise TorchrsError("There is nothing to hold out: no class has a second polygon or block of pixels.")
-    scene_seconds = _scene_seconds(recipe.name, model.pipeline, samples, device)
-    return Contender(title, accuracy.overall, 0, accuracy.kappa, accuracy.macro_f1, fit_seconds, scene_seconds, None)
+        return rank([(title, recipe.on(samples)) for title, recipe in recipes], samples, folds, place)
 
 
 def _recipes(
-    methods: list[Any], params: Parameters, shared: list[str], index: Index, device: torch.device, seed: int | None
-) -> list[tuple[str, Recipe]]:
+    methods: list[Any], params: Parameters, features: list[str], smooth: str | None, index: Index,
+    device: torch.device, seed: int | None,
+) -> list[tuple[str, Recipe]]:  # fmt: skip
     """Each method with its title."""
+    check_parameters(params)
     recipes = []
     unused = dict.fromkeys(params)
     for method in methods:
-        base, *own = method.split("+") if isinstance(method, str) else [method]
-        steps = step_names([*shared, *own])
+        base, steps, smoother = _parts(method, features, smooth)
         plain = Recipe.of(base, None, steps, device, seed)
         if plain.estimator.TAGS.learns_from_positives:
             raise TorchrsError(f"{plain.name} maps a single class, so it cannot be compared with the others.")
+        # Only the automatic method smooths unless it is told not to.
+        is_named = smoother in SMOOTHERS or (smoother is not None and plain.is_automatic)
+        owners = [*steps, str(smoother)] if is_named else steps
         known = getattr(plain.estimator, "estimator", plain.estimator).get_params()
-        taken = {key: value for key, value in params.items() if key in known or key.partition(".")[0] in steps}
+        taken = {key: value for key, value in params.items() if key in known or key.partition(".")[0] in owners}
         unused = {key: None for key in unused if key not in taken}
-        recipes.append(("+".join([plain.name, *steps]), Recipe.of(base, taken, steps, device, seed, index)))
+        recipe = Recipe.of(base, taken, steps, device, seed, index, smoother)
+        recipes.append(("+".join([plain.name, *owners]), recipe))
     if unused:
         raise TorchrsError(f"None of the methods has a parameter {next(iter(unused))!r}.")
     return recipes
 
 
-def _scene_seconds(name: str, pipeline: Pipeline, samples: Samples, device: torch.device) -> float:
-    """Time a tile around a training pixel, which is sure to hold data. The first run only warms up."""
-    scene = samples.scene
-    model = Model(name, pipeline, samples.legend.codes, samples.legend, TrainingBands.of(scene, samples.X), {})
-    task = TileClassifier(model, scene.grid)
-    pixel = Tile(int(samples.pixels.rows[0]), int(samples.pixels.cols[0]), 1, 1)
-    tile = scene.grid.clip(pixel.grown(_PROBE // 2))
-    pixels = read_window(scene, tile.grown(task.halo))
-    for _ in range(2):
-        start = time.perf_counter()
-        result = compute_tile(scene, task, tile, pixels, device)
-    return (time.perf_counter() - start) / result.valid_pixels * scene.grid.extent.pixels
+def _parts(method: Any, features: list[str], smooth: str | None) -> tuple[Any, list[str], str | None]:
+    """A method's classifier, feature steps and smoother, with those that all the methods share."""
+    base, *own = method.split("+") if isinstance(method, str) else [method]
+    smoothers = [name for name in own if name in _SMOOTHING]
+    if len(smoothers) > 1:
+        raise TorchrsError(f"{method} names {len(smoothers)} kinds of smoothing, and a method takes one.")
+    for name in own:
+        check_choice(f"A step of {method}", name, [*FEATURES, *_SMOOTHING])
+    if base == AUTOMATIC:
+        # It chooses its own spatial features.
+        features = [name for name in features if name not in FEATURES or not resolve(FEATURES[name].path).SPATIAL]
+    steps = step_names([*features, *(name for name in own if name in FEATURES)])
+    return base, steps, smoothers[0] if smoothers else smooth
