@@ -21,7 +21,8 @@ def landmarks_of(samples: Samples) -> tuple[np.ndarray, ...]:
         own = np.flatnonzero(samples.scene_numbers == number)
         chosen = np.random.default_rng(0).permutation(own)[:_COUNT]
         pixels = samples.pixels.select(chosen)
-        x, y = part.scene.grid.transform @ (pixels.cols + 0.5, pixels.rows + 0.5)
+        centres = np.stack([pixels.cols + 0.5, pixels.rows + 0.5, np.ones(pixels.size)])
+        x, y, _ = np.reshape(part.scene.grid.transform, (3, 3)) @ centres
         tables.append(np.column_stack([x, y, samples.X[chosen]]))
     return tuple(tables)
 
@@ -32,7 +33,8 @@ def is_among(scene: Scene, landmarks: Sequence[np.ndarray]) -> bool:
 
 
 def _matches(scene: Scene, table: np.ndarray) -> bool:
-    cols, rows = np.floor(~scene.grid.transform @ (table[:, 0], table[:, 1]))
+    places = np.stack([table[:, 0], table[:, 1], np.ones(len(table))])
+    cols, rows, _ = np.floor(np.reshape(~scene.grid.transform, (3, 3)) @ places)
     height, width = scene.grid.extent.shape
     inside = np.flatnonzero((rows >= 0) & (rows < height) & (cols >= 0) & (cols < width))
     if len(inside) < _LEAST_MATCHES:
