@@ -21,7 +21,9 @@ SCENES = {
     "Indian Pines": (["indian_pines/indian_pines.tif"], "indian_pines/train_0.tif", None),
 }
 CONTENDERS = [
+    "auto",
     *(name for name in METHODS if not tags_of(name).learns_from_positives),
+    "svm+mrf",
     "svm+matched",
     "svm+texture+morphology",
     "rf",
