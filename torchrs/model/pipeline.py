@@ -14,6 +14,7 @@ from torchrs.core.batching import Scaling
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_shape
 from torchrs.core.estimator import Prediction
+from torchrs.core.folds import thin
 from torchrs.filters.chips import Chip
 from torchrs.filters.indices import Indices
 from torchrs.filters.stack import FeatureStack
@@ -66,12 +67,20 @@ class Pipeline:
         groups: np.ndarray | None,
         tuner: str | None,
         fixed: Collection[str],
+        most_tuned: int | None = None,
     ) -> "Pipeline":
-        """The same, on the (samples, features) of a stack that is already fitted."""
+        """The same, on the (samples, features) of a stack that is already fitted.
+
+        The tuner sees about `most_tuned` of the samples, or else all.
+        """
         estimator = clone(estimator)
         mean, scale = _scaling(features, estimator, stack)
         X = _standardiser(mean, scale, features.device)(features)
-        tuned = resolve(tuner)(estimator, X, y, groups, fixed=fixed) if tuner else {}
+        tuned = {}
+        if tuner:
+            assert y is not None
+            rows = thin(y, most_tuned or len(y))
+            tuned = resolve(tuner)(estimator, X[rows], y[rows], None if groups is None else groups[rows], fixed=fixed)
         return cls(stack, mean, scale, estimator.set_params(**tuned).fit(X, y), tuned)
 
     def classify(self, features: Tensor, probabilities: bool = False, device: Device | None = None) -> Prediction:

@@ -1,5 +1,6 @@
 """A method with its parameters and feature steps, ready to be fitted to all the samples or to a fold of them."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,8 +32,11 @@ from torchrs.model.registry import (
 from torchrs.model.scikit_learn import ScikitLearn
 from torchrs.model.smoothing import Smoothing, read_smoothing
 from torchrs.raster.scenes.scene import Scene
+from torchrs.samples.holdout import Holdout
+from torchrs.samples.pasting import paste
 from torchrs.samples.samples import Samples
 
+log = logging.getLogger("torchrs")
 # The parameters of estimators that give features by their positions.
 _BY_POSITION = ("categorical", "groups")
 
@@ -46,6 +50,8 @@ class Recipe:
     fixed: Collection[str]
     formulas: Mapping[str, str] = field(default_factory=dict)  # the user's indices, until `on` puts them in the stack
     smoothing: Smoothing = field(default_factory=Smoothing)
+    seed: int = 0
+    pastes_edges: bool = False  # whether the estimator also learns from a patchwork of the samples' surroundings
 
     @classmethod
     def of(
@@ -71,7 +77,7 @@ class Recipe:
             smooth = "mrf"
         smoothing, others = read_smoothing(smooth, params, seed or 0)
         recipe = cls._of_method(method, split_parameters(others, steps), steps, device, seed)
-        return replace(recipe, formulas=named_formulas(index), smoothing=smoothing)
+        return replace(recipe, formulas=named_formulas(index), smoothing=smoothing, seed=seed or 0)
 
     @classmethod
     def _of_method(
@@ -111,7 +117,7 @@ class Recipe:
         with_indices(self.stack, self.formulas, scene)
 
     def on(self, samples: Samples) -> "Recipe":
-        """The recipe to fit, now that it is known which bands the samples have."""
+        """The recipe to fit, now that it is known which bands the samples have, and whether they show edges."""
         parameters = self.estimator.get_params()
         for name in _BY_POSITION:
             if samples.lost_bands and isinstance(parameters.get(name), Sequence | np.ndarray) and len(parameters[name]):
@@ -119,10 +125,28 @@ class Recipe:
                     f"The parameter {name} counts bands, and some were left out. Choose the others with --bidx, and"
                     " count among those."
                 )
-        return replace(self, stack=with_indices(self.stack, self.formulas, samples.scene), formulas={})
+        stack = with_indices(self.stack, self.formulas, samples.scene)
+        pastes_edges = stack.halo > 0 and not Holdout(samples, stack.halo).shows_edges
+        if pastes_edges:
+            log.info(f"The labels show no edges between classes, so {self.name} also learns from pasted ones.")
+        return replace(self, stack=stack, formulas={}, pastes_edges=pastes_edges)
 
     def fit(self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray) -> Pipeline:
-        return Pipeline.fit(self.stack, self.estimator, chips, y, groups, self.tuner, self.fixed)
+        stack = clone(self.stack).fit_chips(chips, y, groups)
+        return self._fit_estimator(stack, stack.at(chips), chips, y, groups)
+
+    def _fit_estimator(
+        self, stack: FeatureStack, features: Tensor, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray
+    ) -> Pipeline:
+        """The pipeline of a fitted stack, whose (samples, features) at the chips' training pixels are given."""
+        if not self.pastes_edges:
+            return Pipeline.fit_features(stack, self.estimator, features, y, groups, self.tuner, self.fixed)
+        pasted = paste(chips, y, self.seed)
+        features = torch.cat([features, stack.at(pasted.chips)])
+        sources = np.concatenate([np.arange(len(y)), pasted.sources])
+        data = features, y[sources], groups[sources]
+        # Tuning is most of the work, so it gets no more samples than it would without the copies.
+        return Pipeline.fit_features(stack, self.estimator, *data, self.tuner, self.fixed, most_tuned=len(y))
 
     def fit_splits(
         self, whole: Pipeline, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray, splits: list[Split]
@@ -137,8 +161,8 @@ class Recipe:
                 pipeline = self.fit(select(chips, train), y[train], groups[train])
                 yield pipeline, pipeline.stack.at(select(chips, test))
             else:
-                data = features[train], y[train], groups[train]
-                yield Pipeline.fit_features(whole.stack, self.estimator, *data, self.tuner, self.fixed), features[test]
+                data = features[train], select(chips, train), y[train], groups[train]
+                yield self._fit_estimator(whole.stack, *data), features[test]
 
 
 def _seeded(estimator: Any, seed: int | None) -> Any:
