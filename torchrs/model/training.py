@@ -68,12 +68,15 @@ def fit_and_try(
     # Estimators see the user's own codes, so parameters such as class weights can name them.
     y = samples.y if labelled is None else (samples.y == codes[1]).astype(np.int64)
     chips = samples.chips(recipe.stack.halo)
-    pipeline = recipe.fit(chips, y, samples.groups)
+    holdout = Holdout(samples, recipe.stack.halo)
+    # A block that cuts through a drawn patch would reward a tuner for learning that patch's copies by heart.
+    groups = holdout.groups if recipe.pastes_edges else samples.groups
+    pipeline = recipe.fit(chips, y, groups)
     smoother = recipe.smoothing.smoother
     if not folds:
         return Fitted(pipeline, None, smoother, None, None)
     most = None if smoother is None else most_tests(len(bands.names), len(codes))
-    trials = Trials.of(Holdout(samples, recipe.stack.halo), codes, folds, most, labelled)
+    trials = Trials.of(holdout, codes, folds, most, labelled)
     if not trials.has_folds:
         return Fitted(pipeline, None, smoother, None, None)
 
@@ -81,7 +84,7 @@ def fit_and_try(
     pipelines = []
     parts = []
     with job(f"Validating {recipe.name}", len(trials.splits)) as report:
-        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, samples.groups, trials.splits), 1):
+        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, groups, trials.splits), 1):
             if smoother is None:
                 parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
             else:
