@@ -36,7 +36,7 @@ def paste(chips: Sequence[Chip], y: np.ndarray, seed: int) -> Pasted:
     chances = 1 / (len(counts) * counts[classes])
     # How many more copies are wanted, by class and strip.
     wanted = np.repeat(np.ceil(counts / len(_PATCH_SIDES)).astype(int), len(_PATCH_SIDES))
-    sheets = []
+    sheets: list[Chip] = []
     sources = np.empty(0, np.int64)
     # Sparse labels leave few training pixels on a sheet.
     while len(sources) < len(y) / 2 and len(sheets) < _MOST_SHEETS:
@@ -45,8 +45,9 @@ def paste(chips: Sequence[Chip], y: np.ndarray, seed: int) -> Pasted:
         kinds = classes[numbers[rows, cols]] * len(_PATCH_SIDES) + _STRIP_OF_ROW[rows]
         kept = np.concatenate([np.flatnonzero(kinds == kind)[:count] for kind, count in enumerate(wanted)])
         wanted -= np.bincount(kinds[kept], minlength=len(wanted))
-        arrays = image, valid, rows[kept], cols[kept], len(sources) + np.arange(len(kept))
-        sheets.append(Chip(*map(torch.from_numpy, arrays)))
+        at_rows, at_cols = torch.from_numpy(rows[kept]), torch.from_numpy(cols[kept])
+        copies = len(sources) + torch.arange(len(kept))
+        sheets.append(Chip(torch.from_numpy(image), torch.from_numpy(valid), at_rows, at_cols, copies))
         sources = np.concatenate([sources, numbers[rows[kept], cols[kept]]])
     return Pasted([sheet for sheet in sheets if len(sheet.samples)], sources)
 
