@@ -8,7 +8,7 @@ from torchrs.cli import options, patches, printing
 
 @click.command()
 @click.argument("map")
-@options.output("GPKG")
+@options.output("GPKG|GEOJSON|FGB|SHP")
 @options.combine(options.min_area(), options.simplify, options.legend, options.limits, options.as_json)
 def polygonise(as_json: bool, **settings: Any) -> None:
     """Turn a map into polygons with their areas."""

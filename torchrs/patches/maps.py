@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,12 @@ class PatchResult:
 
 @contextmanager
 def read_strips(
-    raster: CodeRaster, min_area: MinArea | None, before: ClassTotals, connectivity: int = 4
+    raster: CodeRaster, min_area: MinArea | None, before: ClassTotals, connectivity: int = 4, folder: Path | None = None
 ) -> Iterator[Iterator[Runs]]:
-    """Yield a map's strips from the top. With `min_area` they are sieved, and `before` is filled before they come."""
+    """Yield a map's strips from the top. With `min_area` they are sieved, and `before` is filled before they come.
+
+    `folder` is where the sieve keeps what exceeds its memory.
+    """
     grid = raster.grid
     windows = _windows(grid)
     title = "Tracing polygons" if min_area is None else "Finding patches"
@@ -71,7 +75,7 @@ def read_strips(
             yield strips
             return
         min_area.check(grid)
-        merged = stack.enter_context(sieved(strips, grid, min_area, connectivity))
+        merged = stack.enter_context(sieved(strips, grid, min_area, connectivity, folder))
         reading.close()
         report = stack.enter_context(job("Writing", grid.rows))
 
@@ -107,11 +111,13 @@ def write_sieved(
     grid = raster.grid
     before = ClassTotals()
     after = ClassTotals()
-    with read_strips(raster, min_area, before, connectivity) as strips:
+    with read_strips(raster, min_area, before, connectivity, Path(path).resolve().parent) as strips:
         refuse_empty(raster, before)
         legend = legend.only({*raster.legend.codes, *before.pixels})
         dtype, nodata = map_type_like(raster, legend.codes)
         output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
+        # No journal is kept, so nothing would clear away a resume folder.
+        output.is_resumable = False
         windows = _windows(grid)
 
         def write_window(window: Tile, parts: list[Runs]) -> None:
@@ -151,7 +157,12 @@ def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals
 
 
 def warn_of_lost_classes(legend: Legend, before: ClassTotals, after: ClassTotals) -> None:
-    lost = [code for code, pixels in sorted(before.pixels.items()) if after.pixels[code] < pixels / 2]
+    warn_of_lost_pixels(legend, before.pixels, after.pixels)
+
+
+def warn_of_lost_pixels(legend: Legend, before: Mapping[int, int], after: Mapping[int, int]) -> None:
+    """Name the classes that the sieve took most of, given the pixels by code."""
+    lost = [code for code, pixels in sorted(before.items()) if after.get(code, 0) < pixels / 2]
     if lost:
         others = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
         names = ", ".join(f"class {legend.title(code)}" for code in lost[:_MOST_NAMED])

@@ -1,14 +1,14 @@
-"""A map as polygons in a GeoPackage."""
+"""A map as polygons in a vector file."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from torchrs.accuracy.areas import area_unit
-from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.patches.areas import ClassTotals
@@ -21,9 +21,10 @@ from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster, Codes
 from torchrs.raster.outputs.base import Layers, Output
-from torchrs.raster.outputs.geopackage import RaggedPolygons, is_geopackage, polygon_layer
+from torchrs.raster.outputs.geopackage import RaggedPolygons
 from torchrs.raster.outputs.geotiff import map_type
 from torchrs.raster.outputs.styles import categorised_fill
+from torchrs.raster.outputs.vectors import check_vector_crs, check_vector_name, vector_layer
 
 log = logging.getLogger("torchrs")
 _LAYER = "map"
@@ -31,11 +32,6 @@ _LAYER = "map"
 # tiles or the memory limit, because a border keeps a vertex wherever it passes from one band to the next.
 _BAND_PIXELS = 1 << 22
 _LEAST_BAND_ROWS = 32
-
-
-def check_geopackage_name(path: PathLike) -> None:
-    if not is_geopackage(path):
-        raise TorchrsError(f"Polygons are written as GeoPackage, so {path} should end in .gpkg.")
 
 
 class Polygons(Output):
@@ -56,7 +52,8 @@ class Polygons(Output):
         tolerance: Tolerance | None = None,
         overwrite: bool = False,
     ) -> None:
-        check_geopackage_name(path)
+        check_vector_name(path)
+        check_vector_crs(path, grid)
         if tolerance is not None:
             tolerance.check(grid)
         self.path = path
@@ -82,7 +79,7 @@ class Polygons(Output):
     def open(self, tile_size: int) -> Iterator[Self]:
         area_field = "area_px" if area_unit(self._grid) == "pixels" else "area_m2"
         fields = {"code": np.int32, "name": object, area_field: np.float64}
-        with polygon_layer(self.path, _LAYER, fields, self._grid, self._overwrite) as self._layer:
+        with vector_layer(self.path, _LAYER, fields, self._grid, self._overwrite) as self._layer:
             yield self
 
     def write(self, tile: Tile, layers: Layers) -> int:
@@ -144,10 +141,10 @@ def write_polygons(
     tolerance: Tolerance | None = None,
     overwrite: bool = False,
 ) -> PatchResult:
-    """Write a map's patches to a GeoPackage. The legend need not have every code of the map."""
+    """Write a map's patches to a vector file. The legend need not have every code of the map."""
     output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite)
     before = ClassTotals()
-    with output.open(0), read_strips(raster, min_area, before) as strips:
+    with output.open(0), read_strips(raster, min_area, before, folder=Path(path).resolve().parent) as strips:
         for runs in strips:
             output.add(runs)
         output.finish()

@@ -1,8 +1,11 @@
 """Merging a map's small patches into their neighbours, strip by strip."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +26,9 @@ _LEAST = _WHOLE - (_WHOLE >> 30)
 # Strips wait for the end of the map in so much memory, and beyond that in a temporary file.
 _HELD_BYTES = 128 << 20
 
+# The share of the smallest patch that each pixel of a strip covers, as (rows,) or (rows, cols).
+_Shares = Callable[[Tile], np.ndarray]
+
 
 def check_connectivity(connectivity: int) -> None:
     if connectivity not in (4, 8):
@@ -41,21 +47,53 @@ def sieve_array(
     An area on the ground needs the array's `grid`. For a window of a scene, that is `scene.grid.part(window)`.
     """
     grid = grid or Grid(*codes.shape)
-    strips = runs_in(grid.extent, Codes(codes, has_code))
+    return _sieve_array(codes, has_code, partial(MinArea.parse(min_area).shares, grid), connectivity)
+
+
+def sieve_by_shares(codes: np.ndarray, has_code: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """As `sieve_array`, given the (rows, cols) share of the smallest patch that each pixel covers."""
+    return _sieve_array(codes, has_code, lambda strip: shares[strip.row : strip.bottom], 4)
+
+
+def _sieve_array(codes: np.ndarray, has_code: np.ndarray, shares: _Shares, connectivity: int) -> np.ndarray:
+    extent = Tile(0, 0, *codes.shape)
     result = codes.copy()
-    with sieved(strips, grid, MinArea.parse(min_area), connectivity) as merged:
+    with _sieved(runs_in(extent, Codes(codes, has_code)), extent, shares, connectivity, None) as merged:
         for runs in merged:
-            part = runs.tile.within(grid.extent)
+            part = runs.tile.within(extent)
             np.copyto(result[part], runs.painted(codes.dtype, 0), where=has_code[part])
     return result
 
 
+def sieved(
+    strips: Iterable[Runs], grid: Grid, min_area: MinArea, connectivity: int = 4, folder: Path | None = None
+) -> AbstractContextManager[Iterator[Runs]]:
+    """Take in all the strips of a map from the top, and then yield them again with the small patches merged.
+
+    What exceeds the memory waits in `folder`, or without one in the system's folder for temporary files.
+    """
+    return _sieved(strips, grid.extent, partial(min_area.shares, grid), connectivity, folder)
+
+
+class _StorageIn(BlockStorage):
+    """Storage whose file lies in a given folder."""
+
+    def __init__(self, budget: int, folder: Path | None) -> None:
+        super().__init__(budget)
+        self._folder = folder
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return self.enter_context(TemporaryFile(dir=self._folder))
+
+
 @contextmanager
-def sieved(strips: Iterable[Runs], grid: Grid, min_area: MinArea, connectivity: int = 4) -> Iterator[Iterator[Runs]]:
-    """Take in all the strips of a map from the top, and then yield them again with the small patches merged."""
+def _sieved(
+    strips: Iterable[Runs], extent: Tile, shares: _Shares, connectivity: int, folder: Path | None
+) -> Iterator[Iterator[Runs]]:
     check_connectivity(connectivity)
-    with BlockStorage(host_budget(_HELD_BYTES)) as storage:
-        sieve = _Sieve(grid, min_area, diagonal=connectivity == 8)
+    with _StorageIn(host_budget(_HELD_BYTES), folder) as storage:
+        sieve = _Sieve(extent, shares, diagonal=connectivity == 8)
         held = [sieve.add(runs).kept_in(storage) for runs in strips]
         # The last strip settles what the one before left open, and so on up to the first.
         later = np.empty(0, np.int32)
@@ -101,19 +139,19 @@ class _Merged(NamedTuple):
 class _Sieve:
     """Holds the patches that reach the last row so far, those that must wait for them, and their neighbours."""
 
-    def __init__(self, grid: Grid, min_area: MinArea, diagonal: bool) -> None:
-        self._grid = grid
-        self._min_area = min_area
+    def __init__(self, extent: Tile, shares: _Shares, diagonal: bool) -> None:
+        self._extent = extent
+        self._shares = shares
         self._diagonal = diagonal
-        self._labeller = Labeller(grid.cols, diagonal)
+        self._labeller = Labeller(extent.cols, diagonal)
         self._pixels = np.empty(0, np.int64)
         self._areas = np.empty(0, np.int64)
         self._borders = np.empty((0, 3), np.int32)
 
     def add(self, runs: Runs) -> _Merged:
         labelled = self._labeller.label(runs)
-        is_last = runs.tile.bottom == self._grid.rows
-        shares = np.minimum(self._min_area.shares(self._grid, runs.tile), 1)
+        is_last = runs.tile.bottom == self._extent.rows
+        shares = np.minimum(self._shares(runs.tile), 1)
         pixel_areas = np.ceil(shares * _WHOLE).astype(np.int64)
         patches = Patches(
             labelled.patch_codes,

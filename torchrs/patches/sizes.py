@@ -43,6 +43,15 @@ class MinArea:
             )
         return cls(*size)
 
+    @classmethod
+    def optional(cls, text: "str | MinArea | None") -> "MinArea | None":
+        """As `parse`; but None and "none" ask for no smallest patch."""
+        return None if text is None or str(text).lower() == "none" else cls.parse(text)
+
+    def __str__(self) -> str:
+        """Text that `parse` reads as exactly this area."""
+        return f"{self.amount!r}".removesuffix(".0") + ("px" if self.in_pixels else "m2")
+
     def check(self, grid: Grid) -> None:
         """Refuse a grid on which this area cannot be measured."""
         if not self.in_pixels and not _is_on_a_globe(grid):

@@ -22,7 +22,8 @@ _JOURNALS = ("-wal", "-shm", "-journal")
 _MAGIC = b"GP\x00\x03"
 _WKB_POLYGON = 3
 # The magic, the CRS's number and the box; then WKB's byte order, type and number of rings.
-_HEADER_BYTES = 4 + 4 + 32 + 1 + 4 + 4
+WKB_START = 4 + 4 + 32
+_HEADER_BYTES = WKB_START + 1 + 4 + 4
 # So many points are encoded at a time.
 _BATCH_POINTS = 1 << 18
 # The table in which QGIS looks for a layer's style.

@@ -55,9 +55,13 @@ def map_type_like(raster: CodeRaster, codes: Sequence[int]) -> tuple[str, int]:
     return (dtype, int(nodata)) if fits and nodata == int(nodata) else map_type(codes)
 
 
+def is_geotiff_name(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".tif", ".tiff", ".gtif", ".gtiff")
+
+
 def check_geotiff_names(*paths: PathLike | None) -> None:
     for path in paths:
-        if path is not None and Path(path).suffix.lower() not in (".tif", ".tiff", ".gtif", ".gtiff"):
+        if path is not None and not is_geotiff_name(path):
             raise TorchrsError(f"Rasters are written as GeoTIFF, so {path} should end in .tif.")
 
 
