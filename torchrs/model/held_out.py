@@ -1,7 +1,7 @@
 """What the map would say at held-out samples. Where it is smoothed, that takes a small map around each."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ from torchrs.filters.chips import Chip, select
 from torchrs.model.bands import TrainingBands
 from torchrs.model.context import Context
 from torchrs.model.pipeline import Pipeline
-from torchrs.model.smoothing import finish, guide
+from torchrs.model.smoothing import Finished, finish, guide
 from torchrs.model.trials import HeldOut, Trials
-from torchrs.samples.probes import Windows
+from torchrs.samples.probes import Probes, Windows
+from torchrs.samples.samples import Samples
 
 # Beyond this distance, other pixels seldom change what a smoother makes of one.
 RADIUS = 8
@@ -37,6 +38,10 @@ class Opinions(NamedTuple):
     shares: Tensor  # (classes, probes)
     bands: Tensor | None = None  # (bands, probes), for a smoother that looks at edges
     scores: Tensor | None = None  # (classes, probes) of a context
+
+
+# What the model of a split, given by its number, says of some probes.
+Opinion = Callable[[int, Probes], Opinions]
 
 
 def classified(pipeline: Pipeline, features: Tensor, classes: np.ndarray, probabilities: bool = True) -> HeldOut:
@@ -75,6 +80,27 @@ def in_windows(
         opinions = Opinions(winners[own], shares[:, own], None if spectra is None else spectra[:, own])
         parts.append(at_centres(opinions, numbers, None, smoother, bands))
     return HeldOut.join(parts)
+
+
+def opinion_of(pipelines: Sequence[Pipeline], samples: Samples, classes: np.ndarray, smoother: Any) -> Opinion:
+    """Of a pipeline for each split. It reads the scenes, and gives probabilities only if they are to be smoothed."""
+
+    def opinion(split: int, probes: Probes) -> Opinions:
+        pipeline = pipelines[split]
+        winners = torch.full((probes.size,), -1)
+        shares = torch.zeros(0 if smoother is None else len(classes), probes.size)
+        spectra = torch.zeros(samples.X.shape[1], probes.size) if getattr(smoother, "edges", 0) else None
+        for batch in _batches(probes.chips(samples, pipeline.stack.halo)):
+            own = torch.cat([chip.samples for chip in batch])
+            found = classified(pipeline, pipeline.stack.at(_renumbered(batch)), classes, smoother is not None)
+            winners[own] = found.winners.cpu()
+            if smoother is not None and found.shares is not None:
+                shares[:, own] = found.shares.cpu()
+            if spectra is not None:
+                spectra[:, own] = torch.cat([chip.pick(chip.image) for chip in batch]).T
+        return Opinions(winners, shares, spectra)
+
+    return opinion
 
 
 def _batches(chips: Iterator[Chip]) -> Iterator[list[Chip]]:
@@ -117,14 +143,21 @@ def at_centres(
     parts = []
     for some in chunks(len(numbers), 4 * len(opinions.shares) * side**2, device, 16 << 20):
         sheet, rows, cols = (to_tensor(array, device) for array in _laid_out(numbers[some]))
-        winners = opinions.winners[sheet].where(sheet >= 0, -1)
-        scores = None if opinions.scores is None else opinions.scores[:, sheet]
-        edges = None if opinions.bands is None else guide(smoother, bands, opinions.bands[:, sheet])
-        winners, shares, smoothed = finish(winners, opinions.shares[:, sheet], context, scores, smoother, edges, (0, 0))
+        winners, shares, smoothed = finish_sheet(opinions, sheet, context, smoother, bands)
         parts.append(
             HeldOut(winners[rows, cols], shares[:, rows, cols], None if smoothed is None else smoothed[:, rows, cols])
         )
     return HeldOut.join(parts)
+
+
+def finish_sheet(
+    opinions: Opinions, sheet: Tensor, context: Context | None, smoother: Any, bands: TrainingBands
+) -> Finished:
+    """Pool and smooth (rows, cols) of probes' numbers, in which -1 is nodata."""
+    winners = opinions.winners[sheet].where(sheet >= 0, -1)
+    scores = None if opinions.scores is None else opinions.scores[:, sheet]
+    edges = None if opinions.bands is None else guide(smoother, bands, opinions.bands[:, sheet])
+    return finish(winners, opinions.shares[:, sheet], context, scores, smoother, edges, (0, 0))
 
 
 def _laid_out(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
