@@ -23,7 +23,7 @@ from torchrs.filters.pyramid import HALO, Pyramid
 from torchrs.model.bands import TrainingBands
 from torchrs.model.blending import Weight, evidence, fit_weights
 from torchrs.model.context import Context
-from torchrs.model.held_out import RADIUS, Opinions, at_centres, classified, most_tests
+from torchrs.model.held_out import RADIUS, Opinion, Opinions, at_centres, classified, most_tests
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.recipe import Recipe
 from torchrs.model.survey import Survey
@@ -55,6 +55,7 @@ class Fitted(NamedTuple):
     smoother: Any
     trials: Trials | None
     held: HeldOut | None  # None if nothing can be held out
+    opinion: Opinion | None = None  # of the splits' models, where `held` is given
 
 
 def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int) -> Fitted:
@@ -91,11 +92,13 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
         return Fitted(pipeline, context, smoothers[0], trials, None)
 
     opinions = []
+    models = []
     with job("Validating", len(trials.splits)) as report:
         pipelines = recipe.fit_splits(pipeline, chips, samples.y, samples.groups, trials.splits)
         for split, ((train, _), (own, _)) in enumerate(zip(trials.splits, pipelines, strict=True)):
             around = survey.part(windows.own(split))
-            opinions.append(_opinions(own, replace(context, estimator=fit_context(train)), around, codes, device))
+            models.append((own, replace(context, estimator=fit_context(train))))
+            opinions.append(_opinions(*models[split], around, codes, device))
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
@@ -105,7 +108,12 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
 
     results = [held_out(smoother) for smoother in smoothers]
     best = _choose(results, trials)
-    return Fitted(pipeline, context, smoothers[best], trials, results[best])
+
+    def opinion(split: int, probes: Probes) -> Opinions:
+        found = _opinions(*models[split], Survey.of(samples, probes, pyramid, device), codes, device)
+        return found if getattr(smoothers[best], "edges", 0) else found._replace(bands=None)
+
+    return Fitted(pipeline, context, smoothers[best], trials, results[best], opinion)
 
 
 def _scale(features: Tensor, background: Survey) -> Tensor:

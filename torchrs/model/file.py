@@ -48,8 +48,8 @@ def read_parts(path: PathLike) -> dict[str, Any]:
 
 
 def _add_smoothing_and_weights(parts: dict[str, Any]) -> None:
-    """Formats 1 and 2 had no context, smoother or calibration, and their validation weighed all samples alike."""
-    parts |= {"context": None, "smoother": None, "calibration": None}
+    """Formats 1 and 2 had no context, smoother, calibration or sieve, and validation weighed all samples alike."""
+    parts |= {"context": None, "smoother": None, "calibration": None, "min_area": None}
     matrix = parts["validation"]
     if matrix is not None:
         parts["validation"] = {"matrix": matrix, "weights": np.ones(len(matrix))}

@@ -25,6 +25,7 @@ from torchrs.model.context import Context
 from torchrs.model.file import write_parts
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.smoothing import smoother_name
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import opens_as_raster
 from torchrs.raster.legend import Legend
 from torchrs.raster.outputs.geotiff import map_type
@@ -50,6 +51,7 @@ class Model:
     context: Context | None = None  # the default model's classifier of the surroundings
     smoother: Any = None
     calibration: Calibration | None = None
+    min_area: MinArea | None = None  # the smallest patch of its maps
 
     @property
     def estimator(self) -> Any:
@@ -107,7 +109,7 @@ class Model:
             probes = probes if valid is None else probes[to_numpy(valid[::step])]
             outside = self.bands.count_outside(probes) / max(len(probes), 1)
             self.bands.warn_of_drift(outside, np.zeros_like(outside), self.bands.titles)
-        if self.context or self.smoother:
+        if self.context or self.smoother or self.min_area:
             logging.getLogger("torchrs").warning(
                 "A table has no neighbours, so its rows are classified by their own bands alone, and may differ from"
                 ' this model\'s map. Use torchrs.predict(model, image), or train with a method such as "svm".'
@@ -141,9 +143,8 @@ class Model:
 
     def digest(self) -> str:
         """A checksum of what decides the map."""
-        return fingerprint(
-            [_fields(self.pipeline), self.codes, _fields(self.context), self.smoother, _fields(self.calibration)]
-        )
+        finishing = _fields(self.context), self.smoother, _fields(self.calibration), _fields(self.min_area)
+        return fingerprint([_fields(self.pipeline), self.codes, *finishing])
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model file. Even with `overwrite`, it replaces no image, no labels and none of its sources."""
@@ -161,6 +162,7 @@ class Model:
             "context": _fields(self.context),
             "smoother": self.smoother,
             "calibration": _fields(self.calibration),
+            "min_area": self.min_area and str(self.min_area),
         }
         write_parts(path, parts, overwrite)
 
@@ -179,6 +181,7 @@ class Model:
             context=parts["context"] and Context(**parts["context"]),
             smoother=parts["smoother"],
             calibration=parts["calibration"] and Calibration(**parts["calibration"]),
+            min_area=MinArea.parse(parts["min_area"]) if parts["min_area"] is not None else None,
         )
 
     def summary(self) -> dict[str, Any]:
@@ -191,6 +194,7 @@ class Model:
             "context": self.context and {"share": self.context.share, "reach": self.context.halo},
             "smoothing": smoother_name(self.smoother),
             "smoothing_parameters": self.smoother and _parameters(self.smoother),
+            "min_area": self.min_area and str(self.min_area),
             "bands": self.bands.titles,
             "classes": [
                 {"code": code, "name": name, "colour": colour, "samples": self.samples.get(code, 0)}

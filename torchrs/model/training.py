@@ -11,10 +11,12 @@ from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.progress import job
 from torchrs.model.automatic import Fitted, fit_automatic
 from torchrs.model.bands import TrainingBands
-from torchrs.model.held_out import classified, in_windows, most_tests
+from torchrs.model.held_out import classified, in_windows, most_tests, opinion_of
 from torchrs.model.model import Model
 from torchrs.model.recipe import Recipe
+from torchrs.model.sieved_validation import sieved_validation
 from torchrs.model.trials import HeldOut, Trials, share_offsets
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.legend import Legend
 from torchrs.samples.drawing import draw_unlabelled
 from torchrs.samples.holdout import Holdout
@@ -31,7 +33,7 @@ def check_folds(folds: int) -> None:
         check_number("folds (or 0, to skip validation)", folds, 2, 1000, whole=True)
 
 
-def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
+def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int, min_area: MinArea | None = None) -> Model:
     """Train on all the samples, and validate the whole procedure on held-out ones."""
     recipe = recipe.on(samples)
     counts = samples.counts()
@@ -42,12 +44,14 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
         samples, codes = _with_unlabelled(samples, seed, recipe.stack.halo)
     samples.require_two_classes()
     bands = TrainingBands.of(samples.scene, samples.X)
-    pipeline, context, smoother, trials, held = fit_and_try(recipe, samples, codes, bands, folds, labelled)
+    pipeline, context, smoother, trials, held, opinion = fit_and_try(recipe, samples, codes, bands, folds, labelled)
 
     validation = None
     calibration = None
     if trials is not None and held is not None:
         validation = trials.validation(held) if folds else None
+        if folds and min_area is not None and opinion is not None:
+            validation = sieved_validation(trials, opinion, context, smoother, bands, min_area)
         if labelled is None and not pipeline.estimator.TAGS.fuzzy:
             # A context has the labels' shares in its pool already.
             offsets = np.zeros(len(codes)) if context else share_offsets(trials.holdout, codes)
@@ -55,7 +59,7 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
     parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
-    return Model(*parts, absolute(samples.files), context, smoother, calibration)
+    return Model(*parts, absolute(samples.files), context, smoother, calibration, min_area)
 
 
 def fit_and_try(
@@ -84,11 +88,10 @@ def fit_and_try(
         for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, samples.groups, trials.splits), 1):
             if smoother is None:
                 parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
-            else:
-                pipelines.append(own)
+            pipelines.append(own)
             report(done)
     held = HeldOut.join(parts) if smoother is None else in_windows(pipelines, trials, classes, smoother, bands)
-    return Fitted(pipeline, None, smoother, trials, held)
+    return Fitted(pipeline, None, smoother, trials, held, opinion_of(pipelines, samples, classes, smoother))
 
 
 def absolute(files: Sequence[str]) -> tuple[str, ...]:
