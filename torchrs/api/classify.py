@@ -15,6 +15,7 @@ from torchrs.model.model import Model
 from torchrs.model.recipe import Recipe
 from torchrs.model.registry import Parameters
 from torchrs.model.training import check_folds, fit_model
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
@@ -40,6 +41,8 @@ def classify(
     index: Index = None,
     folds: int = 5,
     smooth: str | None = None,
+    min_area: str | None = None,
+    simplify: float | str | None = None,
     proba: PathLike | None = None,
     confidence: PathLike | None = None,
     alpha: float | None = None,
@@ -80,20 +83,22 @@ def classify(
         resolution=resolution, mosaic=mosaic, series=series, composite=composite, any_names=any_names,
     )  # fmt: skip
     labelling = {"labels": labels, "field": field, "layer": layer, "legend": legend, "per_class": per_class}
+    smallest = MinArea.optional(min_area)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
-    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)
     reporting = Reporting(report, rgb, command, output, overwrite)
     check_folds(folds)
     with limits(threads, memory):
         data = TrainingData(scene, reading, labelling, also)
         recipe = Recipe.of(method, params, features, run.devices(data.scene)[0], seed, index, smooth)
         recipe.check_bands(data.scene)
+        options.check_scene(data.scene, smallest)
         options.check_method(recipe.name, recipe.estimator.TAGS)
         with reporting.claim(data.scene, options.paths, data.files):
             announce_device(run.describe(data.scene))
             samples = data.draw(seed or 0, recipe.stack.halo)
-            model = fit_model(recipe, samples, folds, seed or 0)
+            model = fit_model(recipe, samples, folds, seed or 0, smallest)
             # It lacks any bands that turned out to be dead.
             used = samples.scene
             del samples

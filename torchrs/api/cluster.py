@@ -17,6 +17,7 @@ from torchrs.model.model import Model
 from torchrs.model.pipeline import step_names
 from torchrs.model.registry import CLUSTERERS, Parameters, tags_of
 from torchrs.model.smoothing import read_smoothing
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
@@ -47,6 +48,8 @@ def cluster(
     legend: LegendSource = None,
     per_class: int | None = None,
     smooth: str | None = None,
+    min_area: str | None = None,
+    simplify: float | str | None = None,
     proba: PathLike | None = None,
     confidence: PathLike | None = None,
     alpha: float | None = None,
@@ -87,9 +90,10 @@ def cluster(
     )  # fmt: skip
     labelling = LabelOptions(labels, field, layer, legend, per_class)
     smoothing, others = read_smoothing(smooth, params, seed)
+    smallest = MinArea.optional(min_area)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
-    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)
     reporting = Reporting(report, rgb, command, output, overwrite)
     steps = step_names(features)
     formulas = named_formulas(index)
@@ -97,9 +101,10 @@ def cluster(
     options.check_method(method, tags_of(method))
     with limits(threads, memory):
         opened = open_scene(scene, reading)
+        options.check_scene(opened, smallest)
         place = run.devices(opened)[0]
         with reporting.claim(opened, options.paths, opened.files + labelling.files):
             announce_device(run.describe(opened))
             model, used = fit_clusters(opened, labelling, method, others, steps, formulas, samples, place, seed)
-            model = replace(model, smoother=smoothing.smoother)
+            model = replace(model, smoother=smoothing.smoother, min_area=smallest)
             return model, reporting.map_and_report(model, used, options)

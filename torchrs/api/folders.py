@@ -16,19 +16,22 @@ from torchrs.api.naming import messages_about
 from torchrs.api.reporting import Reporting
 from torchrs.api.running import announce_device
 from torchrs.core.budget import host_budget
-from torchrs.core.errors import TorchrsError, refuse_unused
+from torchrs.core.errors import TorchrsError, check_choice, refuse_unused
 from torchrs.core.files import PathLike, check_outputs, hidden_beside
 from torchrs.core.progress import job
 from torchrs.core.threads import Pool, thread_count, thread_limit
 from torchrs.mapping.maps import MapOptions, MapResult
 from torchrs.model.model import Model
 from torchrs.raster.datasets import own_files
+from torchrs.raster.outputs.vectors import DRIVERS, companions
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import SceneOptions
 from torchrs.raster.scenes.products.downloads import is_product_folder, scene_stem
 from torchrs.raster.scenes.scene import Scene
 
 log = logging.getLogger("torchrs")
+
+MAP_FORMATS = ("tif", *(ending.removeprefix(".") for ending in DRIVERS))
 
 # A scene of up to so many values is mapped by one thread, beside others. So much memory is planned for each.
 _SMALL_VALUES = 1 << 21
@@ -82,7 +85,10 @@ def is_folder(path: PathLike) -> bool:
 class FolderJob:
     """Scenes and the files to make of them. Creating it refuses names that clash, and writes nothing."""
 
-    def __init__(self, scenes: Image, folders: Folders, reading: SceneOptions, model_files: Sequence[str]) -> None:
+    def __init__(
+        self, scenes: Image, folders: Folders, reading: SceneOptions, model_files: Sequence[str], format: str
+    ) -> None:
+        check_choice("format", format, MAP_FORMATS)
         refuse_unused(
             "with a folder as the output, where each image is a scene of its own. Give the name of a file",
             mosaic=reading.mosaic, series=reading.series, composite=reading.composite,
@@ -99,9 +105,15 @@ class FolderJob:
             )
         self._folders = folders
         self._reading = reading
-        self._targets = [_target(os.fspath(source), folders) for source in sources]
+        self._targets = [_target(os.fspath(source), folders, format) for source in sources]
         _refuse_clashes(self._targets)
         _refuse_inputs(self._targets, [*model_files, *(file for mask in reading.masks for file in own_files(mask))])
+
+    @property
+    def first_files(self) -> tuple[Path, Path | None, Path | None]:
+        """The map, the probabilities and the confidence of the first scene."""
+        first = self._targets[0]
+        return first.output, first.proba, first.confidence
 
     def run(self, model: Model, options: MapOptions, reporting: Reporting) -> FolderResult:
         """Map each scene with these options, but to files of its own."""
@@ -124,7 +136,7 @@ class FolderJob:
         waiting = [target for target in self._targets if target.source not in skipped]
         for target in waiting:
             # An interrupted run may have written only some of a scene's files.
-            check_outputs(target.paths, options.geotiff.overwrite or is_resumed)
+            check_outputs([*target.paths, *companions(target.output)], options.geotiff.overwrite or is_resumed)
         if is_resumed:
             options = replace(options, geotiff=replace(options.geotiff, overwrite=True))
         else:
@@ -139,17 +151,17 @@ class FolderJob:
         return FolderResult(maps, skipped, failed)
 
     def _describe(self, model: Model, options: MapOptions) -> str:
-        return repr((model.digest(), self._reading, options.alpha, options.geotiff))
+        return repr((model.digest(), self._reading, options.alpha, options.geotiff, options.tolerance))
 
 
-def _target(source: str, folders: Folders) -> _Target:
+def _target(source: str, folders: Folders, format: str) -> _Target:
     stem = scene_stem(source)
 
     def named(folder: PathLike | None, ending: str) -> Path | None:
         return None if folder is None else Path(folder, stem + ending)
 
     return _Target(
-        source, Path(folders.output, f"{stem}.tif"), named(folders.proba, "_proba.tif"),
+        source, Path(folders.output, f"{stem}.{format}"), named(folders.proba, "_proba.tif"),
         named(folders.confidence, "_confidence.tif"), named(folders.report, ".html"),
     )  # fmt: skip
 

@@ -47,10 +47,11 @@ MEANINGS = {
     "folds": "the folds of the validation; 0 skips it.",
     "smooth": '"mrf", "majority" or "none". By default the method "auto" chooses, and the others do not smooth.',
     # Outputs
-    "output": "the GeoTIFF to write. Without it the map is returned instead, as the kind of object that the scene is.",
+    "output": "the GeoTIFF to write, or a .gpkg, .geojson, .fgb or .shp file for polygons. Without it the map is"
+    " returned instead, as the kind of object that the scene is.",
     "overwrite": "replace outputs that exist. An input is never replaced.",
     "proba": "a GeoTIFF for every class's probability or membership.",
-    "confidence": "a GeoTIFF for the highest probability.",
+    "confidence": "a GeoTIFF for the probability of the class that the map has.",
     "alpha": "the alpha-cut that brackets a fuzzy method's areas; by default 0.25.",
     "min_area": 'the smallest patch, with its unit: "0.5ha", "500m2" or "9px". Smaller ones join their neighbours.',
     "simplify": 'how far outlines may move to lose their steps: metres, or pixels as "2px". Shared edges stay shared.',

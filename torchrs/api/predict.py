@@ -16,6 +16,7 @@ from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.model.registry import Parameters
 from torchrs.model.smoothing import read_smoothing, smoother_name
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import own_files
 from torchrs.raster.objects import Data, is_lazy_scene
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
@@ -33,6 +34,8 @@ _NOT_KEPT = ("device", "random_state")
     " itself to a file of its name there. `proba`, `confidence` and `report` are then folders too.",
     params='the smoother\'s parameters, as "mrf.strength".',
     smooth='"mrf", "majority" or "none", in place of the model\'s own smoothing.',
+    min_area='the smallest patch, as "0.5ha", "500m2" or "9px", or "none", in place of the model\'s own.',
+    format='of the maps in a folder: "tif", which is the default, or for polygons "gpkg", "geojson", "fgb" or "shp".',
     seed="of a smoother that draws random numbers.",
 )
 def predict(
@@ -42,6 +45,9 @@ def predict(
     *,
     params: Parameters | None = None,
     smooth: str | None = None,
+    min_area: str | None = None,
+    simplify: float | str | None = None,
+    format: str | None = None,
     proba: PathLike | None = None,
     confidence: PathLike | None = None,
     alpha: float | None = None,
@@ -86,26 +92,38 @@ def predict(
         resolution=resolution, mosaic=mosaic, series=series, composite=composite, any_names=any_names,
     )  # fmt: skip
     read_smoothing(smooth, params, seed)
+    MinArea.optional(min_area)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
     reporting = Reporting(report, rgb, command, output, overwrite)
     inputs = model.sources if isinstance(model, Model) else own_files(model)
     if output is not None and is_folder(output):
-        many = FolderJob(scene, Folders(output, proba, confidence, report), reading, inputs)
-        # Each scene's own files take the place of this one.
-        options = MapOptions("map.tif", None, None, alpha, geotiff, run)
+        many = FolderJob(scene, Folders(output, proba, confidence, report), reading, inputs, format or "tif")
+        # Each scene's own files take the place of the first one's.
+        options = MapOptions(*many.first_files, alpha, geotiff, run, simplify)
         with limits(threads, memory):
-            return many.run(_prepared(model, options, smooth, params, seed), options, reporting)
+            return many.run(
+                _with_min_area(_prepared(model, options, smooth, params, seed), min_area), options, reporting
+            )
 
-    options = MapOptions(output, proba, confidence, alpha, geotiff, run)
+    refuse_unused("unless the output is a folder. The ending of a file's name gives its format", format=format)
+    options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)
     with limits(threads, memory):
         opened = open_scene(scene, reading)
         if output is None and is_lazy_scene(opened.given):
             refuse_unused("for a lazy map, whose threads are Dask's", threads=threads)
         with reporting.claim(opened, options.paths, [*opened.files, *inputs]):
             announce_device(run.describe(opened))
-            trained = _prepared(model, options, smooth, params, seed)
+            trained = _with_min_area(_prepared(model, options, smooth, params, seed), min_area)
             return reporting.map_and_report(trained, trained.bands.match(opened), options)
+
+
+def _with_min_area(model: Model, min_area: str | None) -> Model:
+    """The model with the smallest patch that is asked for. Its validation describes maps with its own limit only."""
+    smallest = MinArea.optional(min_area)
+    if min_area is None or smallest == model.min_area:
+        return model
+    return replace(model, min_area=smallest, validation=None)
 
 
 def _prepared(

@@ -15,6 +15,7 @@ from torchrs.model.recipe import Recipe
 from torchrs.model.registry import Parameters
 from torchrs.model.scikit_learn import ScikitLearn
 from torchrs.model.training import check_folds, fit_model
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.legend import LegendSource
 from torchrs.raster.objects import Data
 from torchrs.raster.scenes.opening import Image
@@ -38,6 +39,7 @@ def train(
     index: Index = None,
     folds: int = 5,
     smooth: str | None = None,
+    min_area: str | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     bands: Sequence[int | str] | None = None,
@@ -69,6 +71,7 @@ def train(
     )  # fmt: skip
     labelling = {"labels": labels, "field": field, "layer": layer, "legend": legend, "per_class": per_class}
     check_folds(folds)
+    smallest = MinArea.optional(min_area)
     if output is None:
         refuse_unused("without an output", overwrite=overwrite)
     with limits(threads, memory):
@@ -76,13 +79,15 @@ def train(
         place = resolve_device(device, data.scene.given)
         recipe = Recipe.of(method, params, features, place, seed, index, smooth)
         recipe.check_bands(data.scene)
+        if smallest is not None:
+            smallest.check(data.scene.grid)
         if output is not None and isinstance(recipe.estimator, ScikitLearn):
             raise TorchrsError(
                 f"scikit-learn's {recipe.name} cannot be saved without pickle. Use it with classify or compare."
             )
         with claim_outputs([output], overwrite, data.files):
             announce_device(describe_device(place))
-            model = fit_model(recipe, data.draw(seed or 0, recipe.stack.halo), folds, seed or 0)
+            model = fit_model(recipe, data.draw(seed or 0, recipe.stack.halo), folds, seed or 0, smallest)
             if output is not None:
                 model.save(output, overwrite)
     return model

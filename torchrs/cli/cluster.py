@@ -8,7 +8,7 @@ from torchrs.model.registry import CLUSTERERS
 
 
 @click.command()
-@options.combine(options.scene, options.output("MAP"))
+@options.combine(options.scene, options.output("MAP.tif|MAP.gpkg"))
 @click.option("--method", default="gmm-uc", show_default=True, type=click.Choice(list(CLUSTERERS)))
 @click.option("--samples", type=int, metavar="N", help="Random pixels to learn from.  [default: 20000]")
 @options.combine(options.labels(required=False), options.params, options.features, options.mapping, options.run)

@@ -194,16 +194,6 @@ smooth = click.option(
     "--smooth", type=click.Choice([*SMOOTHERS, NO_SMOOTHER]),
     help="Smooth the map by its neighbours.  [default: the model's own; only auto chooses one]",
 )  # fmt: skip
-mapping = combine(
-    smooth,
-    report,
-    click.option("--proba", metavar="TIF", help="Also write each class's probability or membership."),
-    click.option("--confidence", metavar="TIF", help="Also write the highest probability."),
-    click.option("--alpha", type=float, help="The alpha-cut that brackets a fuzzy method's areas.  [default: 0.25]"),
-    tiled_output,
-)
-
-
 simplify = click.option(
     "--simplify", metavar="M", help="Straighten the polygons' outlines by up to so many metres, or pixels as 2px."
 )
@@ -214,6 +204,18 @@ def min_area(required: bool = False) -> Decorator:
         "--min-area", required=required, metavar="AREA",
         help="Merge smaller patches into their neighbours, as 0.5ha, 500m2 or 9px.",
     )  # fmt: skip
+
+
+mapping = combine(
+    smooth,
+    min_area(),
+    simplify,
+    report,
+    click.option("--proba", metavar="TIF", help="Also write each class's probability or membership."),
+    click.option("--confidence", metavar="TIF", help="Also write the probability of the class that the map has."),
+    click.option("--alpha", type=float, help="The alpha-cut that brackets a fuzzy method's areas.  [default: 0.25]"),
+    tiled_output,
+)
 
 
 def output(kind: str) -> Decorator:

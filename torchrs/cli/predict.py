@@ -8,13 +8,18 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("model")
-@options.combine(options.scene, options.any_names, options.output("MAP|FOLDER/"))
+@options.combine(options.scene, options.any_names, options.output("MAP.tif|MAP.gpkg|FOLDER/"))
+@click.option(
+    "--format", metavar="ENDING", help="Of the maps in a folder: tif, gpkg, geojson, fgb or shp.  [default: tif]"
+)
 @options.combine(options.mapping, options.params, options.run)
 def predict(as_json: bool, **settings: Any) -> None:
     """Map a scene with a saved model.
 
     With a folder as the output (one that exists, or a name that ends in a slash), each image or product is mapped by
     itself, to a file of its name there. --proba, --confidence and --report are then folders too.
+
+    --smooth and --min-area replace the model's own, and both take the word none.
     """
     result = options.call(torchrs.predict, **settings)
     summary = result.summary()

@@ -7,7 +7,8 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@options.combine(options.scene, options.output("MODEL"), options.training, options.smooth, options.run)
+@options.combine(options.scene, options.output("MODEL"), options.training, options.smooth)
+@options.combine(options.min_area(), options.run)
 def train(scene: Any, as_json: bool, **settings: Any) -> None:
     """Train and validate a model, and save it."""
     model = options.call(torchrs.train, scene, **settings)

@@ -163,15 +163,23 @@ class TileClassifier:
 
     def _tally(self, tile: Tile, planes: _Planes) -> Tally:
         winners, routes, shares = planes
-        counted = count_classes(self.grid, tile, winners, len(self.model.codes), torch)
-        areas = [counted.areas]
-        if self.alpha is not None:
-            from torchrs.fuzzy import alpha_cuts
-
-            for cut in alpha_cuts(shares.contiguous().flatten(1).T, self.alpha):
-                inside = cut.T.unflatten(1, winners.shape) & (winners >= 0)
-                areas.append(areas_inside(self.grid, tile, inside, torch))
+        pixels, areas = measure_classes(self.grid, tile, winners, len(self.model.codes), shares, self.alpha)
         by_route = np.zeros(len(self.model.estimator.ROUTES), np.int64)
         if routes is not None:
             by_route[:] = [int((routes == route).count_nonzero()) for route in range(len(by_route))]
-        return Tally(counted.pixels, np.stack(areas), by_route)
+        return Tally(pixels, areas, by_route)
+
+
+def measure_classes(
+    grid: Grid, tile: Tile, winners: Tensor, classes: int, shares: Tensor, alpha: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's pixels and areas, as in a `Tally`. Its (classes, rows, cols) `shares` matter only with `alpha`."""
+    counted = count_classes(grid, tile, winners, classes, torch)
+    areas = [counted.areas]
+    if alpha is not None:
+        from torchrs.fuzzy import alpha_cuts
+
+        for cut in alpha_cuts(shares.contiguous().flatten(1).T, alpha):
+            inside = cut.T.unflatten(1, winners.shape) & (winners >= 0)
+            areas.append(areas_inside(grid, tile, inside, torch))
+    return counted.pixels, np.stack(areas)

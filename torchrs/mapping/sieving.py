@@ -1,0 +1,181 @@
+"""Merging the small patches of a map that is being made. Its tiles wait as a draft until the last one is there."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.estimator import favour_winners
+from torchrs.core.files import PathLike, hidden_beside
+from torchrs.core.progress import job
+from torchrs.mapping.classes import measure_classes
+from torchrs.model.model import Model
+from torchrs.patches.runs import Runs, runs_in, strips_of
+from torchrs.patches.sieve import sieved
+from torchrs.patches.sizes import MinArea
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.maps import Codes
+from torchrs.raster.outputs.base import Layers, Output
+from torchrs.raster.outputs.geotiff import map_type
+
+
+class Sieving(Output):
+    """Takes the tiles of the layer "map", and of "proba" if that is among its `layers`.
+
+    When it finishes, it writes the sieved "map", "proba" and "confidence" to the final outputs. The draft lies in the
+    run's resume folder, so a run that is killed while it sieves computes no tile again.
+
+    Attributes:
+        pixels, areas: of the sieved map, as in a `Tally`.
+    """
+
+    def __init__(
+        self, model: Model, grid: Grid, min_area: MinArea, layers: tuple[str, ...], alpha: float | None,
+        finals: Sequence[Output],
+    ) -> None:  # fmt: skip
+        self.layers = layers
+        self.pixels = np.zeros(len(model.codes), np.int64)
+        self.areas = np.zeros((1 if alpha is None else 3, len(model.codes)))
+        self._codes = np.array(model.codes)
+        self._dtype, self._nodata = map_type(model.codes)
+        self._grid = grid
+        self._min_area = min_area
+        self._alpha = alpha
+        self._finals = finals
+        paths = [final.path for final in finals if final.path is not None]
+        self._draft = _DraftOnDisk(paths[0]) if paths else _DraftInMemory()
+        self.is_resumable = bool(paths)
+
+    def __repr__(self) -> str:
+        return repr((self.layers, self._min_area, self._alpha))
+
+    @property
+    def outputs(self) -> list[Output]:
+        """What the tile engine is given."""
+        return [self, *map(_Waiting, self._finals)]
+
+    @contextmanager
+    def open(self, tile_size: int) -> Iterator[Self]:
+        self._tiles = self._grid.tiles(tile_size)
+        yield self
+
+    def write(self, tile: Tile, layers: Layers) -> int:
+        checksum = 0
+        for name in self.layers:
+            values = np.ascontiguousarray(layers[name], self._dtype if name == "map" else np.float32)
+            self._draft.store(name, tile, values)
+            checksum = zlib.crc32(values.data, checksum)
+        return checksum
+
+    def holds(self, tile: Tile, checksum: int) -> bool:
+        found = 0
+        try:
+            for name in self.layers:
+                found = zlib.crc32(self._draft.fetch(name, tile).data, found)
+        except (OSError, EOFError, ValueError):
+            return False
+        return found == checksum
+
+    def finish(self) -> None:
+        rows_of_tiles = [list(tiles) for _, tiles in groupby(self._tiles, lambda tile: tile.row)]
+        with (
+            job("Merging small patches", len(rows_of_tiles)) as report,
+            sieved(self._strips(rows_of_tiles), self._grid, self._min_area, folder=self._draft.folder) as merged,
+        ):
+            for done, tiles in enumerate(rows_of_tiles, 1):
+                band = self._band(tiles)
+                strips = islice(merged, len(strips_of(band)))
+                codes = np.concatenate([runs.painted(self._dtype, self._nodata) for runs in strips])
+                for tile in tiles:
+                    self._write_final(tile, codes[tile.within(band)])
+                report(done)
+
+    def _band(self, tiles: list[Tile]) -> Tile:
+        return tiles[0]._replace(cols=self._grid.cols)
+
+    def _strips(self, rows_of_tiles: list[list[Tile]]) -> Iterator[Runs]:
+        for tiles in rows_of_tiles:
+            codes = np.hstack([self._draft.fetch("map", tile)[0] for tile in tiles])
+            yield from runs_in(self._band(tiles), Codes(codes, codes != self._nodata))
+
+    def _write_final(self, tile: Tile, codes: np.ndarray) -> None:
+        positions = np.full(codes.shape, -1, np.int16)
+        for position, code in enumerate(self._codes.tolist()):
+            np.putmask(positions, codes == code, position)
+        winners = torch.from_numpy(positions)
+        layers = {"map": np.ascontiguousarray(codes)[None]}
+        shares = torch.empty(0)
+        if "proba" in self.layers:
+            shares = torch.from_numpy(self._draft.fetch("proba", tile))
+            is_merged = torch.from_numpy(codes != self._draft.fetch("map", tile)[0])
+            merged = favour_winners(shares[:, is_merged].T, winners[is_merged].long())
+            shares[:, is_merged] = merged.T
+            layers |= {"proba": shares.numpy(), "confidence": shares.amax(0, keepdim=True).numpy()}
+        for final in self._finals:
+            final.write(tile, layers)
+        pixels, areas = measure_classes(self._grid, tile, winners, len(self._codes), shares, self._alpha)
+        self.pixels += pixels
+        self.areas += areas
+
+
+class _Waiting(Output):
+    """An output that the engine opens, finishes and names with the others, but that `Sieving` writes to."""
+
+    layers = ()
+
+    def __init__(self, output: Output) -> None:
+        self.path = output.path
+        self._output = output
+
+    def __repr__(self) -> str:
+        return repr(self._output)
+
+    @contextmanager
+    def open(self, tile_size: int) -> Iterator[Self]:
+        with self._output.open(tile_size):
+            yield self
+
+    def write(self, tile: Tile, layers: Layers) -> int:
+        return 0
+
+    def finish(self) -> None:
+        self._output.finish()
+
+
+class _DraftOnDisk:
+    """A file for each layer of each tile, in the resume folder of an output."""
+
+    def __init__(self, output: PathLike) -> None:
+        self.folder = hidden_beside(output, "resume")
+        self._output = output
+
+    def _file(self, name: str, tile: Tile) -> Path:
+        return self.folder / f"{name}_{tile.row}_{tile.col}.npy"
+
+    def store(self, name: str, tile: Tile, values: np.ndarray) -> None:
+        try:
+            np.save(self._file(name, tile), values)
+        except OSError as error:
+            raise TorchrsError(f"Cannot write the draft of {self._output}. Is the disk full? {error}") from error
+
+    def fetch(self, name: str, tile: Tile) -> np.ndarray:
+        return np.load(self._file(name, tile))
+
+
+class _DraftInMemory:
+    folder = None
+
+    def __init__(self) -> None:
+        self._arrays: dict[tuple[str, Tile], np.ndarray] = {}
+
+    def store(self, name: str, tile: Tile, values: np.ndarray) -> None:
+        self._arrays[name, tile] = values.copy()
+
+    def fetch(self, name: str, tile: Tile) -> np.ndarray:
+        return self._arrays[name, tile]
