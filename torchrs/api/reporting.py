@@ -74,8 +74,10 @@ class Reporting:
     def map_and_report(self, model: Model, scene: Scene, options: MapOptions) -> Any:
         """`map_scene`, followed by the report."""
         options = replace(options, confidence=options.confidence or self.scratch("confidence.tif"))
+        if options.output is not None and options.writes_polygons:
+            options = replace(options, raster=self.scratch(f"{Path(options.output).name}.tif"))
         result = map_scene(model, scene, options)
-        self.write(options.output, scene, model=model, result=result, confidence=options.confidence)
+        self.write(options.raster or options.output, scene, model=model, result=result, confidence=options.confidence)
         return result
 
 

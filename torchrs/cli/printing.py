@@ -74,6 +74,8 @@ def _choice(summary: Summary) -> str:
         words.append(f"smoothed by {summary['smoothing']}" + ("" if strength is None else f" of strength {strength:g}"))
     elif context:
         words.append("not smoothed")
+    if summary["min_area"]:
+        words.append(f"with patches under {summary['min_area']} merged")
     return ", ".join(words)
 
 
@@ -105,10 +107,13 @@ def map_result(summary: Summary) -> None:
     unit = summary["area_unit"]
     total = max(sum(row["pixels"] for row in classes), 1)
     click.echo(f"Map: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
-    areas = {"area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most"}
+    areas = {"area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most", "polygons": "Polygons"}
     keys = [key for key in areas if key in classes[0]]
-    digits = 1 if unit == "ha" else 0
-    rows = ([title(row), _percent(row["pixels"] / total), *(f"{row[k]:,.{digits}f}" for k in keys)] for row in classes)
+    formats = dict.fromkeys(areas, ",.1f" if unit == "ha" else ",.0f") | {"polygons": ","}
+    rows = (
+        [title(row), _percent(row["pixels"] / total), *(format(row[key], formats[key]) for key in keys)]
+        for row in classes
+    )
     table(["Class", "Share", *(areas[key] for key in keys)], rows)
     if summary["routes"]:
         click.echo("Routes: " + ", ".join(f"{name} {share:.1%}" for name, share in summary["routes"].items()))
