@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import shapely
 import torch
 import xarray
 from rasterio.features import rasterize
-from scenes import CODES, NAMES, TRANSFORM, read_raster, run, stripes, write_raster
+from scenes import CODES, NAMES, TRANSFORM, in_a_process, read_raster, run, stripes, write_raster
 from scipy.ndimage import label
 
 import torchrs
@@ -94,11 +95,12 @@ def test_maps_in_memory_are_sieved_and_a_lazy_one_is_refused(sieved):
         assert isinstance(codes, torch.Tensor) == isinstance(scene, torch.Tensor)
         np.testing.assert_array_equal(codes, sieved)
     np.testing.assert_array_equal(torchrs.predict("model", image, min_area="9px", confidence="sure.tif"), sieved)
+    labelled = xarray.DataArray(image, dims=("band", "y", "x"))
+    np.testing.assert_array_equal(torchrs.predict("model", labelled, min_area="9px").to_numpy(), sieved)
     with pytest.raises(TorchrsError, match="no CRS"):
         torchrs.predict("model", image, min_area="1ha")
-    lazy = xarray.DataArray(image, dims=("band", "y", "x")).chunk()
     with pytest.raises(TorchrsError, match="lazy map"):
-        torchrs.predict("model", lazy, min_area="9px")
+        torchrs.predict("model", labelled.chunk(), min_area="9px")
     assert not hidden()
 
 
@@ -150,6 +152,16 @@ def test_fuzzy_bounds_bracket_the_sieved_areas(plain):
         "noisy.tif", "alone.tif", method="fcm", params={"n_clusters": 3}, min_area="30px", alpha=0.3
     )
     assert alone.classes == result.classes
+
+
+@pytest.mark.parametrize("method", ["fuzzy-rules", "fuzzy-mlc"])
+def test_a_fuzzy_classifier_keeps_the_written_class_highest(plain, method):
+    options = {"method": method, "min_area": "30px", "proba": "proba.tif", "folds": 0}
+    _, result = torchrs.classify("noisy.tif", "labels.gpkg", "id", output="map.tif", **options)
+    codes, shares = read_raster("map.tif")[0], read_raster("proba.tif")
+    np.testing.assert_array_equal(np.array(CODES)[shares[:, codes != 0].argmax(0)], codes[codes != 0])
+    np.testing.assert_allclose(shares[:, codes != 0].sum(0), 1, atol=1e-5)
+    assert all(row["lower_area"] <= row["area"] <= row["upper_area"] for row in result.classes)
 
 
 def test_warnings_are_about_the_sieved_map(plain):
@@ -270,3 +282,34 @@ def test_an_error_in_the_sieve_leaves_earlier_outputs_alone(plain, monkeypatch):
 def test_an_uncompressed_sieved_map_leaves_nothing_behind(plain):
     run("sieve", "plain.tif", "--min-area", "9px", "--co", "compress=none", "-o", "a.tif")
     assert not hidden()
+
+
+def test_a_full_disk_leaves_no_polygons(plain):
+    """The limit lets the draft through, and stops the larger GeoJSON."""
+    write_raster(
+        "speckle.tif",
+        np.random.default_rng(0).integers(1, 4, (150, 150), "uint8"),
+        crs="EPSG:4326",
+        transform=rasterio.Affine(1 / 7001, 0, 10 / 7, 0, -1 / 7001, 50 / 7),
+        nodata=0,
+    )
+    sizes = [os.path.getsize(torchrs.polygonise("speckle.tif", name).path) for name in ("a.gpkg", "a.geojson")]
+    assert sizes[0] < sizes[1]
+
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (sum(sizes) // 2,) * 2)
+
+    done = in_a_process("polygonise", "speckle.tif", "-o", "b.geojson", status=1, preexec_fn=limit_files)
+    assert "Cannot write b.geojson. Is the disk full" in done.stderr
+    assert not Path("b.geojson").exists()
+    assert not hidden()
+
+
+@pytest.mark.parametrize("method", ["rf", "pu-bagging", "knnsvm"])
+def test_other_kinds_of_method_are_validated_with_the_sieve(job, method):
+    image, truth = stripes(noise=350)
+    labels = np.where(truth == 20, truth, 0) if method.startswith("pu") else truth
+    options = {"method": method, "per_class": 60, "folds": 2}
+    plain, clean = (torchrs.train(image, labels, min_area=limit, **options) for limit in (None, "200px"))
+    assert clean.validation.overall > plain.validation.overall

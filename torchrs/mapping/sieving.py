@@ -16,7 +16,7 @@ from torchrs.core.files import PathLike, hidden_beside
 from torchrs.core.progress import job
 from torchrs.mapping.classes import measure_classes
 from torchrs.model.model import Model
-from torchrs.patches.runs import Runs, runs_in, strips_of
+from torchrs.patches.runs import NO_CODE, Runs, runs_in, strips_of
 from torchrs.patches.sieve import sieved
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.grid import Grid, Tile
@@ -91,9 +91,9 @@ class Sieving(Output):
             for done, tiles in enumerate(rows_of_tiles, 1):
                 band = self._band(tiles)
                 strips = islice(merged, len(strips_of(band)))
-                codes = np.concatenate([runs.painted(self._dtype, self._nodata) for runs in strips])
+                positions = np.concatenate([self._positions(runs) for runs in strips])
                 for tile in tiles:
-                    self._write_final(tile, codes[tile.within(band)])
+                    self._write_final(tile, np.ascontiguousarray(positions[tile.within(band)]))
                 report(done)
 
     def _band(self, tiles: list[Tile]) -> Tile:
@@ -104,12 +104,17 @@ class Sieving(Output):
             codes = np.hstack([self._draft.fetch("map", tile)[0] for tile in tiles])
             yield from runs_in(self._band(tiles), Codes(codes, codes != self._nodata))
 
-    def _write_final(self, tile: Tile, codes: np.ndarray) -> None:
-        positions = np.full(codes.shape, -1, np.int16)
-        for position, code in enumerate(self._codes.tolist()):
-            np.putmask(positions, codes == code, position)
+    def _positions(self, runs: Runs) -> np.ndarray:
+        """(rows, cols) positions among the model's classes, -1 for none."""
+        order = self._codes.argsort()
+        found = order[self._codes.searchsorted(runs.codes, sorter=order)]
+        return runs._replace(codes=np.where(runs.codes == NO_CODE, NO_CODE, found)).painted("int16", -1)
+
+    def _write_final(self, tile: Tile, positions: np.ndarray) -> None:
         winners = torch.from_numpy(positions)
-        layers = {"map": np.ascontiguousarray(codes)[None]}
+        # A position of -1 takes the last of these.
+        codes = np.array([*self._codes, self._nodata], self._dtype).take(positions)
+        layers = {"map": codes[None]}
         shares = torch.empty(0)
         if "proba" in self.layers:
             shares = torch.from_numpy(self._draft.fetch("proba", tile))

@@ -108,7 +108,7 @@ class CopiedLayer(ExitStack):
         """Write the draft's polygons, and give their number."""
         columns = [self._column(database, field, dtype) for field, dtype in self._fields.items()]
         count = len(columns[0])
-        driver = DRIVERS[self._partial.suffix.lower()]
+        driver = DRIVERS[Path(self._path).suffix.lower()]
         crs = self._crs.to_wkt() if self._crs else None
         options = {}
         if driver == "GeoJSON" and self._crs:
