@@ -24,7 +24,7 @@ from torchrs.filters.pyramid import HALO, Pyramid
 from torchrs.model.bands import TrainingBands
 from torchrs.model.blending import Weight, evidence, fit_weights
 from torchrs.model.context import Context
-from torchrs.model.held_out import RADIUS, Opinions, at_centres, classified, most_tests
+from torchrs.model.held_out import RADIUS, Opinions, at_centres, most_tests, surveyed_opinions
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.recipe import Recipe
 from torchrs.model.survey import Survey
@@ -46,8 +46,6 @@ _STRENGTHS = (2.0, 0.75, 0.0)
 _SIGNIFICANCE = 0.2
 # The bands tell a class well if they alone give it this F1.
 _CLEAR_F1 = 0.8
-# The score of a class that a split's context has never seen.
-_UNKNOWN = -30.0
 
 
 class Fitted(NamedTuple):
@@ -102,7 +100,7 @@ def fit_automatic(
             around = survey.part(windows.own(split))
             estimator = fit_context(train)
             fits.append((own, estimator))
-            opinions.append(_opinions(own, replace(context, estimator=estimator), around, codes, device))
+            opinions.append(surveyed_opinions(own, replace(context, estimator=estimator), around, np.array(codes)))
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
@@ -145,19 +143,6 @@ def _priors(holdout: Holdout) -> list[Weight]:
 def _is_coarse(grid: Grid) -> bool:
     areas = grid.pixel_areas(Tile(grid.extent.rows // 2, grid.extent.cols // 2, 1, 1))
     return areas is not None and areas.item() >= _COARSE_PIXEL
-
-
-def _opinions(
-    pipeline: Pipeline, context: Context, survey: Survey, codes: tuple[int, ...], device: torch.device
-) -> Opinions:
-    valid = survey.valid.to(device)
-    bands = survey.bands.to(device)
-    found = classified(pipeline, pipeline.stack.of_table(bands), np.array(codes))
-    assert found.shares is not None
-    at_nodes = survey.nodes.new_full((len(survey.nodes), len(codes)), _UNKNOWN)
-    at_nodes[:, np.searchsorted(codes, context.estimator.classes_)] = context.node_scores(survey.nodes.to(device)).cpu()
-    scores = survey.corners.blend(at_nodes).T.contiguous().to(device)
-    return Opinions(found.winners.where(valid, -1), found.shares, bands.T, scores)
 
 
 def _weighed(
