@@ -1,6 +1,6 @@
 """Classifying one tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchrs.accuracy.areas import areas_inside, count_classes
 from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.state import fingerprint
 from torchrs.model.calibration import Calibration
 from torchrs.model.model import Model
 from torchrs.model.smoothing import Finished, finish, guide, smoothing_halo
@@ -81,7 +82,9 @@ class TileClassifier:
         return 4 * planes
 
     def fingerprint(self) -> dict[str, str]:
-        return {"model": self.model.digest(), "options": repr((self.layers, self.alpha, self.tallies))}
+        # To a user who gives --smooth, it is an option and not another model.
+        options = self.layers, self.alpha, self.tallies, fingerprint(self.model.smoother)
+        return {"model": replace(self.model, smoother=None).digest(), "options": repr(options)}
 
     def compute(self, tile: Tile, image: Tensor, valid: Tensor) -> TileResult:
         model = self.model
