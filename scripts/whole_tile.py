@@ -18,6 +18,7 @@ import datasets
 
 SIDE, BANDS = 10_980, 10
 JOBS = {
+    "auto": "--method auto",
     "svm": "--method svm",
     "dlsvm": "--method dlsvm -p n_neighbors=32",
     "gmm-nbc": "--method gmm-nbc",

@@ -1,10 +1,11 @@
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
 from rasterio.transform import Affine
 from rasterio.warp import transform
-from scenes import CRS, box, run, stripes, write_raster, write_vectors
+from scenes import CRS, box, read_raster, run, stripes, write_raster, write_vectors
 
 import torchrs
 from torchrs import TorchrsError
@@ -100,17 +101,28 @@ def test_scenes_without_georeferencing_are_different_ground():
     assert len(set.union(*groups)) == 3 * len(groups[0]) > 3
 
 
-def test_the_cloudy_date_of_chiapas_keeps_the_forest_once_it_is_masked(data, tmp_path, caplog):
+def test_the_cloudy_date_of_chiapas_adds_its_clear_pixels_alone(data, tmp_path, caplog):
     clear, cloudy = sorted((data / "landsat7_chiapas").glob("*_stack.gtif"))
-    labels = data / "landsat7_chiapas" / "training_data.shp"
+    labels = data / "landsat7_chiapas" / "training_data.gtif"
+    codes = read_raster(labels)[0]
+    first, second = read_raster(clear), read_raster(cloudy)
+    is_labelled = codes > 0
+    is_clear = is_labelled & (second[7] == 0)
     masking = {"mask_band": 8, "mask_values": [2, 4], "invert_mask": True}
 
-    def forest(**options):
-        output = tmp_path / "map.tif"
-        _, result = torchrs.classify(clear, labels, "class", output=output, overwrite=True, folds=0, **options)
-        return next(row["area"] for row in result.classes if row["name"] == "forest")
-
-    assert forest(also=[(cloudy, labels)], **masking) == pytest.approx(forest(**masking), rel=0.05)
+    alone = torchrs.train(clear, labels, **masking)
+    both = torchrs.train(clear, labels, also=[(cloudy, labels)], **masking)
+    assert both.samples == Counter(codes[is_labelled].tolist()) + Counter(codes[is_clear].tolist())
+    expected = np.hstack([first[:7, is_labelled], second[:7, is_clear]])
+    np.testing.assert_allclose(both.bands.mean, expected.mean(1), rtol=1e-4)
     assert "brighter" not in caplog.text
-    torchrs.train(clear, labels, "class", also=[(cloudy, labels)], bands=range(1, 8), **QUICK)
+
+    def accuracy(model, date):
+        torchrs.predict(model, date, tmp_path / "map.tif", overwrite=True, **masking)
+        return torchrs.assess(tmp_path / "map.tif", labels).overall
+
+    # The seasons differ, so only a model that has seen both fits both.
+    assert accuracy(alone, cloudy) < 0.7
+    assert min(accuracy(both, clear), accuracy(both, cloudy)) > 0.85
+    torchrs.train(clear, labels, also=[(cloudy, labels)], bands=range(1, 8), **QUICK)
     assert f"({cloudy}) are far brighter" in caplog.text

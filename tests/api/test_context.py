@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 import torchrs
-from torchrs.filters import Texture
+from torchrs.filters import BandSelector, MatchedFilters, Texture
 from torchrs.model.registry import FEATURES, METHODS, tags_of
 
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
@@ -56,15 +56,20 @@ def test_smoothing_helps_without_seams_and_fills_proba(holed, words):
     np.testing.assert_array_equal(np.where(np.isnan(shares[0]), 0, np.array([3, 20, 311])[shares.argmax(0)]), smoothed)
 
 
-def test_feature_steps_never_see_the_held_out_samples(job, monkeypatch):
-    sizes, fit = [], torchrs.filters.PCA.fit_chips
-    monkeypatch.setattr(
-        torchrs.filters.PCA,
-        "fit_chips",
-        lambda self, chips, y, groups: sizes.append(len(y)) or fit(self, chips, y, groups),
-    )
-    torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc", features="pca", folds=3)
-    assert sizes == [270, 180, 180, 180]
+@pytest.mark.parametrize(("name", "step"), [("select", BandSelector), ("matched", MatchedFilters)])
+def test_steps_that_learn_from_the_classes_never_see_the_held_out_samples(job, monkeypatch, name, step):
+    sizes = []
+    fit = step.fit_chips
+
+    def counted(self, chips, y, groups):
+        sizes.append(len(y))
+        return fit(self, chips, y, groups)
+
+    monkeypatch.setattr(step, "fit_chips", counted)
+    torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc", features=name, folds=3)
+    whole, *folds = sizes
+    assert (whole, len(folds)) == (270, 3)
+    assert max(folds) <= 180
 
 
 def test_the_feature_raster_is_the_transform_of_the_whole_image(holed):

@@ -187,7 +187,8 @@ def test_what_is_no_scene_is_explained(model, scene, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"method": "knnsvm", "features": "pca"}, {"method": "mlc", "params": {"reject": 0.1}}]
+    "options",
+    [{"method": "svm"}, {"method": "knnsvm", "features": "pca"}, {"method": "mlc", "params": {"reject": 0.1}}],
 )
 def test_a_model_alone_gives_the_map_of_its_pixels(image, options):
     model = torchrs.train("holed.tif", "labels.gpkg", "id", bands=[4, 2, 1], folds=0, **options)
@@ -201,6 +202,19 @@ def test_a_model_alone_gives_the_map_of_its_pixels(image, options):
     assert np.isnan(model.predict_proba(table)[np.isnan(table[:, 1])]).all()
     with pytest.raises(TorchrsError, match=r"shape \(pixels, 3\)"):
         model.predict(image)
+
+
+def test_the_default_model_says_that_a_table_has_no_neighbours(job, image, caplog):
+    model = torchrs.train("holed.tif", "labels.gpkg", "id")
+    table = with_nan(image).reshape(4, -1).T
+    is_valid = np.isfinite(table).all(1)
+    codes = model.predict(table)
+    assert "A table has no neighbours" in caplog.text
+    assert np.mean(codes[is_valid] == job.ravel()[is_valid]) > 0.7
+    assert (codes[~is_valid] == model.nodata).all()
+    np.testing.assert_array_equal(
+        np.array(model.codes)[model.predict_proba(table)[is_valid].argmax(1)], codes[is_valid]
+    )
 
 
 def test_a_model_with_spatial_steps_needs_an_image(model):

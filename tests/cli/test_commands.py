@@ -47,12 +47,13 @@ print(torchrs.local.KNNSVM(device="cpu").fit([[0], [1]], [4, 5]).predict([[0.9]]
     assert python(code).stdout.endswith("[5]\n")
 
 
-def test_classify_equals_train_then_predict(job):
-    first = run("classify", "scene.tif", *LABELS, "-o", "a.tif", "-b", "1..2", "-b", "4")
+@pytest.mark.parametrize(("method", "tuned"), [((), []), (("--method", "svm"), ["C", "gamma"])])
+def test_classify_equals_train_then_predict(job, method, tuned):
+    first = run("classify", "scene.tif", *LABELS, *method, "-o", "a.tif", "-b", "1..2", "-b", "4")
     assert "Device: " in first.stderr
     assert "<b>a & b</b>" in first.stdout
-    trained = json.loads(run("train", "scene.tif", *LABELS, "-o", "model", "-b", "1,2,4", "--json").stdout)
-    assert (trained["tuned"], trained["validation"]["samples"]) == (["C", "gamma"], 270)
+    trained = json.loads(run("train", "scene.tif", *LABELS, *method, "-o", "model", "-b", "1,2,4", "--json").stdout)
+    assert (trained["tuned"], trained["validation"]["samples"]) == (tuned, 270)
     run("predict", "model", "scene.tif", "-o", "b.tif", "--co", "compress=lzw")
     np.testing.assert_array_equal(read_raster("a.tif"), read_raster("b.tif"))
     assert "Overall accuracy 100.0%" in run("assess", "b.tif", "--reference", "labels.gpkg", "--field", "id").stdout

@@ -317,8 +317,8 @@ def test_crops_are_the_same_when_they_are_read_in_small_parts():
         samples = torchrs.sample(torchrs.open_scene(values, composite="median"), labels)
         chips = samples.chips(2)
     expected = np.median(values, 0)
-    assert sum(len(chip[-1]) for chip in chips) == labels.sum()
-    for image, _, rows, cols, numbers in chips:
+    assert sum(len(chip.samples) for chip in chips) == labels.sum()
+    for image, _, rows, cols, numbers, _ in chips:
         beside = expected[samples.pixels.rows[numbers] - 2, samples.pixels.cols[numbers] + 2]
         np.testing.assert_array_equal(image[0, rows - 2, cols + 2], beside)
 

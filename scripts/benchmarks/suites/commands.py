@@ -121,6 +121,7 @@ class Commands:
         for name in SMOOTHERS:
             yield case(f"`predict --smooth {name}`, svm", partial(self.predict, "svm", "--smooth", name))
         yield case("`classify`, all defaults", partial(self.run, "classify"))
+        yield case("`classify --method svm`, tuned and validated", partial(self.run, "classify", "--method", "svm"))
         yield case("`train`, all defaults", partial(self.run, "train", output="out.model"))
         for name in CLUSTERERS:
             yield case(f"`cluster --method {name}`", partial(self.run, "cluster", "--method", name, labels=False))

@@ -93,7 +93,7 @@ def _north_carolina(device: str) -> Run:
 
 def _repeated_colours(device: str) -> Run:
     tile = datasets.path("dubai/b.jpg"), datasets.path("dubai/b_train.tif")
-    model = torchrs.train(*tile, params={"C": 10, "gamma": 1 / 3}, folds=0, device=device)
+    model = torchrs.train(*tile, method="svm", params={"C": 10, "gamma": 1 / 3}, folds=0, device=device)
     scene, output = datasets.path("dubai/mosaic.tif"), scratch_file("mosaic.tif")
     return partial(torchrs.predict, model, scene, output, overwrite=True, device=device)
 
@@ -117,7 +117,7 @@ def _new_folder(name: str) -> Path:
 
 def _chips(device: str) -> Run:
     model = scratch_file("chips.model")
-    torchrs.train(*six_band_files(), params=SVM, folds=0, device=device, output=model, overwrite=True)
+    torchrs.train(*six_band_files(), method="svm", params=SVM, folds=0, device=device, output=model, overwrite=True)
     return torchrs_command("predict", model, *_chip_files(), "--device", device, output=_new_folder("chips"))
 
 
