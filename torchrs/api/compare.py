@@ -106,7 +106,7 @@ def compare(
         halo = max(recipe.stack.halo for _, recipe in recipes)
         samples = data.draw(seed or 0, halo)
         samples.require_two_classes()
-        trials = [_try(title, recipe.on(samples), samples, folds, place) for title, recipe in recipes]
+        trials = [_try(title, recipe, samples, folds, place) for title, recipe in recipes]
     return sorted(trials, key=lambda trial: -trial.accuracy)
 
 
