@@ -24,6 +24,10 @@ def accuracy_interval(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray)
         return 0.0, 1.0
     # Groups that are all alike, as when none has an error, show no variance. Each then counts as one sample.
     size = min(accuracy * (1 - accuracy) / variance, len(hits)) if variance > 1e-12 else count
+    # The variance is known only as well as there are groups with errors, or with hits. To those is added one more
+    # observation, which says that each group is one sample.
+    witnesses = min(len(np.unique(groups[hits])), len(np.unique(groups[~hits])))
+    size = (witnesses + 1) / (witnesses / size + 1 / count)
     spread = stdtrit(count - 1, 0.975) ** 2 / size
     middle = (accuracy + spread / 2) / (1 + spread)
     margin = np.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4) / (1 + spread)
