@@ -143,7 +143,7 @@ class Trials:
             self.class_weights[np.argsort(codes)],
             accuracy_interval(hits[own], weights[own], self.groups[own]),
             len(np.unique(self.groups[own])),
-            self.holdout.gap,
+            self.holdout.least_distance(self.splits),
             tuple(scenes),
         )
 

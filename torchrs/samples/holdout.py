@@ -134,8 +134,16 @@ class Holdout:
         is_kept = distances >= self.gap
         for code in np.unique(self.samples.y[train[~is_kept]]):
             members = self.samples.y[train] == code
+            # At no distance lies the tests' own ground, in another scene.
+            if distances[members].any():
+                members &= distances > 0
             is_kept |= members & (distances >= np.median(distances[members]))
         return train[is_kept]
+
+    def least_distance(self, splits: list[Split]) -> int:
+        """In whole pixels between the two sides of any split. It is below the gap where a class could not keep that."""
+        distances = [KDTree(self._places[test]).query(self._places[train])[0].min() for train, test in splits]
+        return int(min(self.gap, *distances))
 
     def scene_splits(self, scene: int, folds: list[Split]) -> list[Split]:
         """Splits that test one scene's samples on models of the other scenes, and never of the same ground."""
