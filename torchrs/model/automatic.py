@@ -161,7 +161,7 @@ def _weighed(
     shares = torch.cat([own.shares[:, at] for own, at in pairs], 1).cpu()[:, trials.in_folds]
     scores = torch.cat([own.scores[:, at] for own, at in pairs if own.scores is not None], 1).cpu()[:, trials.in_folds]
     truth = trials.truth[trials.in_folds]
-    offsets = torch.tensor(context.offsets)
+    offsets = torch.tensor(context.offsets, device="cpu")
     terms = [evidence(shares), scores, offsets[:, None]]
     bands_weight, weight, shares_weight = fit_weights(terms, priors, truth, trials.importance())
 

@@ -57,9 +57,9 @@ def in_windows(
     """The smoothed prediction of each split's pipeline at its tests. It reads the scenes around them."""
     windows = Windows.around(trials.samples, [test for _, test in trials.splits], min(smoother.halo, RADIUS))
     size = windows.probes.size
-    winners = torch.full((size,), -1)
-    shares = torch.zeros(len(classes), size)
-    spectra = torch.zeros(len(bands.names), size) if getattr(smoother, "edges", 0) else None
+    winners = torch.full((size,), -1, device="cpu")
+    shares = torch.zeros(len(classes), size, device="cpu")
+    spectra = torch.zeros(len(bands.names), size, device="cpu") if getattr(smoother, "edges", 0) else None
     for batch in _batches(windows.probes.chips(trials.samples, pipelines[0].stack.halo)):
         probes = torch.cat([chip.samples for chip in batch])
         if spectra is not None:
@@ -91,7 +91,8 @@ def _batches(chips: Iterator[Chip]) -> Iterator[list[Chip]]:
 
 
 def _renumbered(chips: list[Chip]) -> list[Chip]:
-    numbers = torch.arange(sum(len(chip.samples) for chip in chips)).split([len(chip.samples) for chip in chips])
+    sizes = [len(chip.samples) for chip in chips]
+    numbers = torch.arange(sum(sizes), device="cpu").split(sizes)
     return [chip._replace(samples=own) for chip, own in zip(chips, numbers, strict=True)]
 
 

@@ -21,9 +21,9 @@ class Survey(NamedTuple):
 
     @classmethod
     def of(cls, samples: Samples, probes: Probes, pyramid: Pyramid, device: torch.device) -> "Survey":
-        valid = torch.zeros(probes.size, dtype=torch.bool)
-        bands = torch.zeros(probes.size, samples.X.shape[1])
-        corners = Corners(torch.zeros(probes.size, 4, dtype=torch.int32), torch.zeros(probes.size, 4))
+        valid = torch.zeros(probes.size, dtype=torch.bool, device="cpu")
+        bands = torch.zeros(probes.size, samples.X.shape[1], device="cpu")
+        corners = Corners(bands.new_zeros(probes.size, 4, dtype=torch.int32), bands.new_zeros(probes.size, 4))
         tables = []
         count = 0
         for on_host in probes.chips(samples, HALO):

@@ -107,7 +107,7 @@ class Samples:
         """Crops of the scenes around the samples, for feature steps that look `halo` pixels around."""
         if halo == 0:
             image = torch.from_numpy(self.X).T[:, None]
-            numbers = torch.arange(len(self.X))
+            numbers = torch.arange(len(self.X), device="cpu")
             return [
                 Chip(image, torch.ones_like(image[0], dtype=torch.bool), torch.zeros_like(numbers), numbers, numbers)
             ]
