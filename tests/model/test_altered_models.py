@@ -13,7 +13,7 @@ from scenes import box, read_raster, stripes, training_polygons, write_raster, w
 
 import torchrs
 from torchrs.core.state import checksum
-from torchrs.model.registry import CLUSTERERS, FEATURES, METHODS, tags_of
+from torchrs.model.registry import AUTOMATIC, CLUSTERERS, FEATURES, METHODS, SMOOTHERS, tags_of
 
 VALUES = (None, -1, 0, 3, 2**40, 0.5, True, "word", [], [[1]], {"float": "nan"}, {"array": "0"}, {"tuple": []})
 ARRAY_CHANGES = {
@@ -84,6 +84,10 @@ def save_model(name):
     elif name == "pretrained":
         params = {"pretrained.weights": tiny_network("./network"), "pretrained.bands": (3, 2, 1)}
         model = torchrs.train("noisy.tif", labels, "id", method="mlc", features=name, params=params, folds=0)
+    elif name in SMOOTHERS:
+        model = torchrs.train("noisy.tif", labels, "id", method="mlc", smooth=name, folds=2, per_class=30)
+    elif name == AUTOMATIC:
+        model = torchrs.train("noisy.tif", labels, "id", also=[("noisy.tif", labels)], folds=2, per_class=30)
     elif name in FEATURES:
         model = torchrs.train("noisy.tif", labels, "id", method="mlc", features=name, folds=0, per_class=30)
     else:
@@ -107,7 +111,7 @@ def use(path):
     return True
 
 
-@pytest.mark.parametrize("name", [*METHODS, *CLUSTERERS, *FEATURES])
+@pytest.mark.parametrize("name", [AUTOMATIC, *METHODS, *CLUSTERERS, *FEATURES, *SMOOTHERS])
 def test_an_altered_model_is_refused_or_makes_a_valid_map(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_model(name)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from torchrs.ops import Kernel
+from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.nearest import Nearest
 from torchrs.ops.pairwise import expand_centres, expand_queries, pairwise
@@ -22,7 +22,7 @@ def test_pairwise(body, dtype, tolerance, shape):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
-@pytest.mark.parametrize("form", ["rbf", "poly", "precomputed", "expanded"])
+@pytest.mark.parametrize("form", ["rbf", "poly", "precomputed", "expanded", "laplacian", "expanded laplacian"])
 @pytest.mark.parametrize("indexed", [False, True])
 def test_kernel_sum(body, dtype, tolerance, form, indexed):
     random = np.random.default_rng(1)
@@ -32,6 +32,8 @@ def test_kernel_sum(body, dtype, tolerance, form, indexed):
     gamma, distances = np.array([0.3, 0.05]), cdist(table, queries, "sqeuclidean")
     if form == "poly":
         values = (gamma[:, None, None] * (table @ queries.T)[centres] + 0.1) ** 3
+    elif "laplacian" in form:
+        values = np.exp(-gamma[:, None, None] * np.sqrt(distances[centres]))
     else:
         values = np.exp(-gamma[:, None, None] * distances[centres])
     expected, rows = weights @ values, None
@@ -43,11 +45,12 @@ def test_kernel_sum(body, dtype, tolerance, form, indexed):
     queries, table = (
         torch.tensor(a, dtype=dtype, device=body) for a in (queries, distances if form == "precomputed" else table)
     )
-    if form == "expanded":
+    if "expanded" in form:
         queries, table = expand_queries(queries), expand_centres(table)
     kernel = Kernel(False, 3, 0.1) if form == "poly" else Kernel(precomputed=form == "precomputed")
+    kernel = LAPLACIAN if "laplacian" in form else kernel
     rest = (torch.tensor(a, device=body) for a in (centres, weights, gamma))
-    sums = kernel_sum(queries, table, *rest, kernel, rows, form == "expanded")
+    sums = kernel_sum(queries, table, *rest, kernel, rows, "expanded" in form)
     np.testing.assert_allclose(sums.cpu(), expected, atol=tolerance * np.abs(expected).max())
 
 

@@ -165,6 +165,7 @@ def running(*words):
         try:
             wait_for_tiles(lambda: process.poll() is None)
             process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
             yield
         finally:
             process.kill()

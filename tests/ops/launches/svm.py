@@ -2,7 +2,7 @@
 
 import torch
 
-from torchrs.ops import Kernel
+from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.duel import duel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import pairwise
@@ -31,6 +31,8 @@ for dtype in (torch.float32, torch.float64):
     for features, classes in ((4, 2), (6, 5), (12, 9), (12, 30), (16, 17), (200, 5), (200, 16)):
         launch_sum(tables[features], classes - 1, RBF, 1 << 16)
     launch_sum(tables[202], 29, RBF, 100, expanded=True)
+    launch_sum(tables[103], 6, LAPLACIAN, 100)
+    launch_sum(tables[103], 6, LAPLACIAN, 100, expanded=True)
     for features, kernel in ((12, RBF), (200, RBF), (6, POLYNOMIAL), (200, POLYNOMIAL), (200, STORED)):
         launch_sum(tables[features], 1, kernel, 100, indexed=True)
 
