@@ -21,7 +21,6 @@ ROADS = {
     "shallow": (ROWS - COLS * 2 // 5) % 40 == 0,
     "meandering": (ROWS + np.round(6 * np.sin(COLS / 6))) % 40 == 20,
 }
-MISLED_AT_EDGES = pytest.mark.xfail(reason="the SVM trusts texture that it has seen only inside fields", strict=True)
 TRUTH = regions((190, 210))
 LABELS = scattered(TRUTH, 500)
 HOLED = noisy_picture(TRUTH, haze=0.2)
@@ -51,7 +50,6 @@ def test_roads_one_pixel_wide_stay(name, options):
     assert trained.validation.overall == pytest.approx(np.mean(mapped == truth), abs=0.02)
 
 
-@pytest.mark.xfail(reason="the scene is compared with the mean of the balanced sample", strict=True)
 def test_a_scene_with_a_rare_class_does_not_differ_from_itself(caplog):
     truth = 2 + ROADS["across"].astype(np.uint8)
     torchrs.classify(clear_picture(truth), truth, per_class=300)
@@ -69,7 +67,7 @@ def test_roads_stay_though_the_labels_were_drawn_inside_fields(name):
     assert np.mean(mapped[stands_alone] == 3) >= 0.8
 
 
-@pytest.mark.parametrize("features", [(), pytest.param("texture", marks=MISLED_AT_EDGES)])
+@pytest.mark.parametrize("features", [(), "texture"])
 def test_polygons_that_show_no_edges_give_a_map_with_its_edges(features):
     truth = chequers()
     squares("labels.gpkg", truth)

@@ -39,15 +39,14 @@ def test_accuracy_and_confidence_are_those_of_the_map(name):
         assert confidence[half].mean() == pytest.approx(hits[half].mean(), abs=0.07)
 
 
-TOO_UNSURE = pytest.mark.xfail(reason="a smoother that was not validated gets too little weight", strict=True)
 OVERRIDES = [
     ("auto", "none", "mrf"),
     ("auto", "none", "majority"),
     ("auto", None, "none"),
     ("auto", None, "majority"),
     ("mlc", "mrf", "none"),
-    pytest.param("mlc", None, "mrf", marks=TOO_UNSURE),
-    pytest.param("mlc", None, "majority", marks=TOO_UNSURE),
+    ("mlc", None, "mrf"),
+    ("mlc", None, "majority"),
 ]
 
 

@@ -85,7 +85,7 @@ class TrainingData:
 
     def draw(self, seed: int, halo: int) -> Samples:
         """The samples of all the scenes, with what lies within `halo` of them."""
-        first = self._samples or draw_labelled(self.scene, self._labels, seed, halo)
+        first = self._samples or draw_labelled(self.scene, self._labels, seed, halo, is_alone=not self._also)
         if not self._also:
             return first
         bands = TrainingBands.of(first.scene, first.X)
@@ -94,7 +94,7 @@ class TrainingData:
         for name, scene, labels in self._also:
             with _about(f"Scene {name}"):
                 labels = replace(labels, legend=given.updated(samples.legend))
-                further = draw_labelled(bands.match(scene), labels, seed, halo)
+                further = draw_labelled(bands.match(scene), labels, seed, halo, is_alone=False)
             warn_of_unlike_values(first, further, f"1 ({scene_name(first.scene)})", name)
             samples = samples.joined(further)
         # Each scene chose colours for its own classes, and together they may repeat one.

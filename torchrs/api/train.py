@@ -87,7 +87,9 @@ def train(
             )
         with claim_outputs([output], overwrite, data.files):
             announce_device(describe_device(place))
-            model = fit_model(recipe, data.draw(seed or 0, recipe.stack.halo), folds, seed or 0, smallest)
+            model = fit_model(
+                recipe, data.draw(seed or 0, recipe.stack.halo), folds, seed or 0, smallest, for_later=True
+            )
             if output is not None:
                 model.save(output, overwrite)
     return model

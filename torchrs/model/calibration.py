@@ -19,6 +19,8 @@ class _Priors(NamedTuple):
 _WITH_EDGES = _Priors(Weight(1.0, 0.5, least=0.05), Weight(1.0, 2.0), 1.0)
 # Labels that were drawn inside regions are few, and easier than the rest of the scene.
 _DRAWN = _Priors(Weight(0.8, 0.2, least=0.05), Weight(0.7, 0.3), 0.86)
+# For a smoother that was not validated. Errors come in patches on real scenes, so its agreement proves little.
+_UNTRIED_SUPPORT = 0.7
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Calibration:
 
     sharpness: float = 1.0
     smoothed_sharpness: float = 1.0
-    support: float = 1.0
+    support: float = _UNTRIED_SUPPORT
     offsets: tuple[float, ...] = ()  # for each class, or for none
 
     @classmethod
@@ -44,7 +46,7 @@ class Calibration:
         weights = [Weight(1, 1, least=1, most=1), priors.sharpness]
         _, sharpness = fit_weights(terms, weights, truth, importance)
         smoothed_sharpness = sharpness
-        support = priors.support.usual
+        support = _UNTRIED_SUPPORT
         if smoothed is not None:
             _, smoothed_sharpness, support = fit_weights(
                 [*terms, smoothed], [*weights, priors.support], truth, importance

@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchrs.bayes.mrf import MRF
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.progress import job
 from torchrs.model.automatic import Fitted, fit_automatic
 from torchrs.model.bands import TrainingBands
+from torchrs.model.calibration import Calibration
 from torchrs.model.held_out import classified, in_windows, most_tests, opinion_of
 from torchrs.model.model import Model
+from torchrs.model.pipeline import Pipeline
 from torchrs.model.recipe import Recipe
 from torchrs.model.sieved_validation import sieved_validation
 from torchrs.model.trials import HeldOut, Trials, share_offsets
@@ -26,6 +29,8 @@ log = logging.getLogger("torchrs")
 # Unlabelled pixels for each labelled one, where a single class is mapped.
 _UNLABELLED_RATIO = 5
 _USUAL_FOLDS = 5
+# Enough to calibrate within a few points.
+_SMOOTHED_TESTS = 400
 
 
 def check_folds(folds: int) -> None:
@@ -33,8 +38,13 @@ def check_folds(folds: int) -> None:
         check_number("folds (or 0, to skip validation)", folds, 2, 1000, whole=True)
 
 
-def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int, min_area: MinArea | None = None) -> Model:
-    """Train on all the samples, and validate the whole procedure on held-out ones."""
+def fit_model(
+    recipe: Recipe, samples: Samples, folds: int, seed: int, min_area: MinArea | None = None, for_later: bool = False
+) -> Model:
+    """Train on all the samples, and validate the whole procedure on held-out ones.
+
+    A model `for_later` is also calibrated for the smoothing that `predict` may be asked to add.
+    """
     recipe = recipe.on(samples)
     counts = samples.counts()
     codes = samples.legend.codes
@@ -60,10 +70,21 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int, min_area:
             # A context has the labels' shares in its pool already.
             offsets = np.zeros(len(codes)) if context else share_offsets(trials.holdout, codes)
             calibration = trials.calibration(held, offsets)
+            if for_later and calibration is not None and smoother is None and context is None:
+                calibration = _also_for_mrf(calibration, trials, [own for own, _ in by_split], bands, offsets)
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
     parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
     return Model(*parts, absolute(samples.files), context, smoother, calibration, min_area)
+
+
+def _also_for_mrf(
+    calibration: Calibration, trials: Trials, pipelines: list[Pipeline], bands: TrainingBands, offsets: np.ndarray
+) -> Calibration:
+    few = trials.with_few_tests(_SMOOTHED_TESTS)
+    smoothed = few.calibration(in_windows(pipelines, few, np.array(trials.codes), MRF(), bands), offsets)
+    assert smoothed is not None
+    return replace(smoothed, sharpness=calibration.sharpness)
 
 
 def fit_and_try(

@@ -1,6 +1,6 @@
 """The splits that validate a model, and what its held-out predictions add up to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -62,6 +62,11 @@ class Trials:
         splits = [(train, test[is_tested[test]]) for train, test in splits]
         kept = [at for at, (_, test) in enumerate(splits) if len(test)]
         return cls(holdout, codes, [splits[at] for at in kept], [held_scenes[at] for at in kept])
+
+    def with_few_tests(self, most: int) -> "Trials":
+        """The same splits, with about `most` tests in all."""
+        each = most // len(self.splits) + 1
+        return replace(self, splits=[(train, test[thin(self.samples.y[test], each)]) for train, test in self.splits])
 
     @property
     def samples(self) -> Samples:

@@ -52,8 +52,11 @@ class LabelOptions:
         return (*own_files(self.labels), *own_files(self.legend))
 
 
-def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0) -> Samples:
-    """Valid pixels of each class, spread evenly across its polygons, with what lies within `halo` of them."""
+def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0, is_alone: bool = True) -> Samples:
+    """Valid pixels of each class, spread evenly across its polygons, with what lies within `halo` of them.
+
+    Unless the scene `is_alone`, another may supply a class that it lacks.
+    """
     given = read_legend(options.legend)
     labels = open_labels(options.labels, scene.grid, options.field, options.layer, given)
     dropped_unread = labels.dropped.copy()
@@ -81,7 +84,8 @@ def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0)
     codes = samples.counts()
     for code in sorted({*on_nodata, *labels.legend.codes} - codes.keys()):
         cause = "all its pixels are nodata" if code in on_nodata else "it has no pixel of its own in the scene"
-        log.warning(f"Class {names.title(code)} will not be in the map: {cause}.")
+        effect = "will not be in the map" if is_alone else "gets no samples from this scene"
+        log.warning(f"Class {names.title(code)} {effect}: {cause}.")
     return replace(samples, legend=names.only(codes), files=scene.files + options.files)
 
 
