@@ -24,6 +24,7 @@ _HOMES = {
     "stratify": "api.stratify",
     "sieve": "api.sieve",
     "polygonise": "api.polygonise",
+    "change": "api.change",
     "compare": "api.compare",
     "write_report": "api.report",
     **dict.fromkeys(("plot_image", "plot_map", "plot_confusion", "plot_signatures", "plot_learned"), "report.plots"),
@@ -34,6 +35,7 @@ _HOMES = {
 }
 _WITHOUT_TORCH = (
     "TorchrsError", "show_progress", "memory_limit", "open_scene", "assess", "stratify", "sieve", "polygonise", "info",
+    "change",
 )  # fmt: skip
 OTHER_SPELLINGS = {"polygonize": "polygonise"}
 _PACKAGES = ("svm", "local", "bayes", "fuzzy", "filters", "pu")
