@@ -8,6 +8,7 @@ from torchrs.accuracy.confusion import Accuracy
 from torchrs.accuracy.reference import score
 from torchrs.api.keywords import documented
 from torchrs.api.running import limits
+from torchrs.changes.table import ChangeResult
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike, claim_outputs, replacing
 from torchrs.mapping.buildings.result import BuildingsResult
@@ -37,7 +38,7 @@ def write_report(
     output: PathLike,
     *,
     model: Model | PathLike | None = None,
-    result: MapResult | BuildingsResult | None = None,
+    result: MapResult | BuildingsResult | ChangeResult | None = None,
     confidence: PathLike | None = None,
     stages: PathLike | None = None,
     reference: Data = None,
@@ -93,6 +94,7 @@ def write_report(
             buildings=buildings,
             stages=None if stages is None else Path(stages).read_bytes(),
             command=command,
+            change=result if isinstance(result, ChangeResult) else None,
         )
         with replacing(output, overwrite) as partial:
             partial.write_text(page.render(), "utf-8", "replace")

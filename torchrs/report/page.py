@@ -18,6 +18,7 @@ from matplotlib.image import imsave
 from torchrs import __version__
 from torchrs.accuracy.areas import area_unit
 from torchrs.accuracy.confusion import Accuracy
+from torchrs.changes.table import ChangeResult
 from torchrs.mapping.buildings.result import BuildingsResult
 from torchrs.model.model import Model
 from torchrs.raster.legend import Legend
@@ -46,6 +47,7 @@ class Page:
     buildings: BuildingsResult | None
     stages: bytes | None  # a PNG
     command: Sequence[str]
+    change: ChangeResult | None = None
 
     def render(self) -> str:
         with warnings.catch_warnings():
@@ -59,6 +61,7 @@ class Page:
             accuracy=self.accuracy and self.accuracy.summary(),
             source=self.accuracy_source,
             routes=self.routes,
+            change=self.change,
             found=self.buildings,
             stages=self.stages and _as_url(self.stages),
             command=shlex.join(_without_secrets(word) for word in self.command),
