@@ -25,6 +25,7 @@ _HOMES = {
     "sieve": "api.sieve",
     "polygonise": "api.polygonise",
     "change": "api.change",
+    "suggest": "api.suggest",
     "compare": "api.compare",
     "write_report": "api.report",
     **dict.fromkeys(("plot_image", "plot_map", "plot_confusion", "plot_signatures", "plot_learned"), "report.plots"),
