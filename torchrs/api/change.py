@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchrs.api.keywords import documented
 from torchrs.api.running import limits
@@ -19,8 +19,11 @@ from torchrs.raster.legend import LegendSource, read_legend
 from torchrs.raster.maps import open_map
 from torchrs.raster.objects import Data, as_raster
 from torchrs.raster.outputs.geotiff import GeoTiffOptions, check_geotiff_names
-from torchrs.raster.scenes.opening import Image, open_scene
-from torchrs.raster.scenes.scene import Scene
+
+# Only a report needs a scene, and the other runs do not wait for its modules.
+if TYPE_CHECKING:
+    from torchrs.raster.scenes.opening import Image
+    from torchrs.raster.scenes.scene import Scene
 
 
 @documented(
@@ -40,7 +43,7 @@ def change(
     min_area: str | None = None,
     legend: LegendSource = None,
     report: PathLike | None = None,
-    scene: Image | None = None,
+    scene: "Image | None" = None,
     rgb: Sequence[int] | None = None,
     command: Sequence[str] = (),
     creation_options: Mapping[str, Any] | None = None,
@@ -95,8 +98,9 @@ def _check_name(output: PathLike | None) -> None:
         raise TorchrsError(f"{output} should end in .tif for a raster, or in .gpkg for polygons.") from None
 
 
-def _backdrop(source: Image, rgb: Sequence[int] | None) -> Scene:
+def _backdrop(source: "Image", rgb: Sequence[int] | None) -> "Scene":
     """The report's scene, checked before any work."""
+    from torchrs.raster.scenes.opening import open_scene
     from torchrs.report.pictures import display_bands
 
     scene = open_scene(source)
