@@ -1,12 +1,13 @@
 """Save a tiny model of every method and feature step, with the map that each gives of a synthetic scene.
 
-    python scripts/pin_models.py tests/model/released/formatN
+    PYTHONPATH=tests python scripts/pin_models.py tests/model/released/formatN
 
 Run it once for each release that changes the model format, with that release installed. The tests then hold every
 later version to these files.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from networks import tiny_network
 
 import torchrs
 from torchrs import bayes, local, svm
@@ -26,6 +28,9 @@ SMALL_SWARM = {"matched.windows": (3, 5), "matched.particles": 4, "matched.itera
 
 # The keywords of `train` for each model of several classes.
 CLASSIFIERS: dict[str, dict[str, Any]] = {name: {"method": name} for name in METHODS.split()} | {
+    "auto": {},
+    "auto-sieved": {"method": "auto", "smooth": "mrf", "min_area": "4px"},
+    "mlc-majority": {"method": "mlc", "smooth": "majority"},
     "svm-linear": {"params": {"kernel": "linear"}},
     "svm-poly": {"params": {"kernel": "poly", "coef0": 1.0}},
     "svm-ovr": {"params": {"multiclass": "ovr", "class_weight": {3: 2.0}}},
@@ -54,11 +59,23 @@ def read_raster(path: Path) -> np.ndarray:
         return file.read(1)
 
 
+def train_pretrained(scene: Path, labels: Path, network: Path, **shared: Any) -> Any:
+    """On a tiny network that is kept beside the models. The tests name its folder, so the model need not."""
+    params = {"weights": str(tiny_network(network)), "bands": (3, 2, 1), "patch_size": 2, "n_components": 4}
+    params = {f"pretrained.{name}": value for name, value in params.items()}
+    model = torchrs.train(scene, labels, method="mlc", features="pretrained", params=params, **shared)
+    (fitted,) = model.pipeline.stack.spatial_
+    fitted.source_ = fitted.weights = model.pipeline.stack.steps[0].weights = network.name
+    os.environ["TORCHRS_WEIGHTS"] = str(network)
+    return model
+
+
 def train_all(scene: Path, truth: np.ndarray, scratch: Path) -> dict[str, Any]:
     labels = write_raster(scratch / "labels.tif", truth[None])
     water = write_raster(scratch / "water.tif", truth[None] * (truth == 20))
     shared = {"per_class": 20, "folds": 2, "device": "cpu"}
     models = {name: torchrs.train(scene, labels, legend=LEGEND, **shared, **own) for name, own in CLASSIFIERS.items()}
+    models["pretrained"] = train_pretrained(scene, labels, scene.with_name("network"), legend=LEGEND, **shared)
     for name in ("pu-bagging", "pu-elkan-noto", "pu-biased"):
         models[name] = torchrs.train(scene, water, method=name, **shared)
     for name, params in (("gmm-uc", {}), ("fcm", {"n_clusters": 3})):

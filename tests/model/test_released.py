@@ -10,7 +10,7 @@ from scenes import read_raster
 
 import torchrs
 from torchrs.model.file import FORMAT
-from torchrs.model.registry import CLUSTERERS, FEATURES, METHODS
+from torchrs.model.registry import AUTOMATIC, CLUSTERERS, FEATURES, METHODS
 
 RELEASED = Path(__file__).with_name("released")
 MODELS = sorted(RELEASED.glob("*/*.torchrs"))
@@ -28,11 +28,14 @@ def contains(new, old):
 
 def test_every_method_and_step_is_pinned_in_the_current_format():
     pinned = {path.stem for path in MODELS if path.parent.name == f"format{FORMAT}"}
-    assert {*METHODS, *CLUSTERERS, *FEATURES} <= pinned
+    assert {AUTOMATIC, *METHODS, *CLUSTERERS, *FEATURES} <= pinned
 
 
 @each_model
-def test_a_released_model_gives_its_map(path, device, tmp_path):
+def test_a_released_model_gives_its_map(path, device, tmp_path, monkeypatch):
+    if path.stem == "pretrained":
+        pytest.importorskip("transformers")
+        monkeypatch.setenv("TORCHRS_WEIGHTS", str(path.with_name("network")))
     model = torchrs.load(path)
     assert contains(model.summary(), json.loads(path.with_name("summaries.json").read_text())[path.stem])
     model.save(tmp_path / "again.torchrs")

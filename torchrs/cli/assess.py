@@ -94,9 +94,7 @@ def _print_csv(summary: printing.Summary) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*classes[0], *(f"mapped_as_{row['code']}" for row in classes), *overall])
     for row, counts in zip(classes, summary["confusion_matrix"], strict=True):
-        # A spreadsheet would run a name that starts like a formula.
-        is_formula = row["name"].lstrip().startswith(("=", "+", "-", "@"))
-        name = f"'{row['name']}" if is_formula else row["name"]
+        name = printing.spreadsheet_text(row["name"])
         writer.writerow([*(row | {"name": name}).values(), *counts, *overall.values()])
 
 

@@ -78,9 +78,7 @@ def _print_csv(summary: printing.Summary) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*classes[0], *(f"to_{row['code']}" for row in classes), "area_unit"])
     for row, line in zip(classes, summary["matrix"], strict=True):
-        # A spreadsheet would run a name that starts like a formula.
-        is_formula = row["name"].lstrip().startswith(("=", "+", "-", "@"))
-        name = f"'{row['name']}" if is_formula else row["name"]
+        name = printing.spreadsheet_text(row["name"])
         writer.writerow([*(row | {"name": name}).values(), *line, summary["area_unit"]])
 
 

@@ -33,6 +33,11 @@ def _printable(cell: object) -> str:
     return "".join(character if character.isprintable() else " " for character in str(cell))
 
 
+def spreadsheet_text(text: str) -> str:
+    """For a cell of a CSV file. A spreadsheet would run a text that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def title(row: Summary) -> str:
     return f"{row['code']} {row['name']}".rstrip()
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,24 +74,12 @@ def sieved(
     return _sieved(strips, grid.extent, partial(min_area.shares, grid), connectivity, folder)
 
 
-class _StorageIn(BlockStorage):
-    """Storage whose file lies in a given folder."""
-
-    def __init__(self, budget: int, folder: Path | None) -> None:
-        super().__init__(budget)
-        self._folder = folder
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        return self.enter_context(TemporaryFile(dir=self._folder))
-
-
 @contextmanager
 def _sieved(
     strips: Iterable[Runs], extent: Tile, shares: _Shares, connectivity: int, folder: Path | None
 ) -> Iterator[Iterator[Runs]]:
     check_connectivity(connectivity)
-    with _StorageIn(host_budget(_HELD_BYTES), folder) as storage:
+    with BlockStorage(host_budget(_HELD_BYTES), folder) as storage:
         sieve = _Sieve(extent, shares, diagonal=connectivity == 8)
         held = [sieve.add(runs).kept_in(storage) for runs in strips]
         # The last strip settles what the one before left open, and so on up to the first.

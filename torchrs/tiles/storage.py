@@ -5,6 +5,7 @@ import weakref
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import cached_property
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -14,8 +15,9 @@ import numpy as np
 class BlockStorage(ExitStack):
     """A block's room is free again once nothing refers to it. The file has no name, so it goes with the process."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, folder: Path | None = None) -> None:
         super().__init__()
+        self._folder = folder
         self._free_bytes = budget
         self._free_places: defaultdict[int, list[int]] = defaultdict(list)
         self._end = 0
@@ -24,7 +26,7 @@ class BlockStorage(ExitStack):
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        return self.enter_context(TemporaryFile())
+        return self.enter_context(TemporaryFile(dir=self._folder))
 
     def keep(self, values: np.ndarray) -> "np.ndarray | _StoredBlock":
         """The array itself, or something that gives parts of it from disk when it is indexed."""
