@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from torchrs.filters.chips import Chip
 from torchrs.filters.nodes import STRIDE, NodeLattice, block_means
-from torchrs.filters.pyramid import HALO, Pyramid, _blurred
+from torchrs.filters.pyramid import Pyramid, _blurred
 
 ORIGINS = [(0, 0), (5, -3), (-74, 130)]
 
@@ -66,14 +66,15 @@ def test_a_blur_is_scipys_over_the_valid_pixels(sigma):
 @pytest.mark.parametrize("bands", [1, 12])
 def test_a_pixel_depends_only_on_valid_pixels_within_the_halo(bands):
     random = np.random.default_rng(bands)
-    side = 2 * HALO + 40
+    halo = Pyramid().halo
+    side = 2 * halo + 40
     image = torch.tensor(random.normal(size=(bands, side, side)), dtype=torch.float32)
     valid = torch.tensor(ndimage.gaussian_filter(random.normal(size=(side, side)), 3) > -0.08)
-    valid[HALO + 15 : HALO + 25, HALO + 15 : HALO + 25] = True
+    valid[halo + 15 : halo + 25, halo + 15 : halo + 25] = True
     pyramid = fitted(image)
     for shift in range(STRIDE):
-        row, col = HALO + 16 + shift, HALO + 22 - shift
+        row, col = halo + 16 + shift, halo + 22 - shift
         pixel = torch.tensor([row]), torch.tensor([col])
-        near = np.s_[..., row - HALO : row + HALO + 1, col - HALO : col + HALO + 1]
-        cropped = features_at(pyramid, image.where(valid, 1e6)[near], valid[near], (row - HALO, col - HALO), *pixel)
+        near = np.s_[..., row - halo : row + halo + 1, col - halo : col + halo + 1]
+        cropped = features_at(pyramid, image.where(valid, 1e6)[near], valid[near], (row - halo, col - halo), *pixel)
         np.testing.assert_allclose(cropped, features_at(pyramid, image, valid, (0, 0), *pixel), atol=1e-4)

@@ -4,6 +4,7 @@ Only a few planes are computed at every pixel. They are averaged into blocks, an
 lattice, which has a sixteenth as many points.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ from torch.nn.functional import pad
 
 from torchrs.core.arrays import to_numpy
 from torchrs.core.device import Device
+from torchrs.core.errors import check_number
 from torchrs.core.estimator import Estimator
 from torchrs.filters import wild
 from torchrs.filters.chips import Chip, spectra
@@ -25,13 +27,13 @@ _COMPONENTS = 8
 _TEXTURED = 3
 # Components are held within so many standard deviations of the training pixels' mean.
 _LIMIT = 10
-# The standard deviations of Gaussian windows: in pixels for the detail, and in nodes for the surroundings.
+# The standard deviations, in pixels, of the Gaussian windows that part the fine detail.
 _DETAIL_SIGMAS = (1, 2)
-_SIGMAS = (1, 3, 8)
+# Windows up to this standard deviation, in nodes, also give their curvatures.
+_MOST_CURVED = 3
+_MOST_SIGMA = 32
 # The sides, in nodes, of the squares that open and close the first component.
 _SQUARES = (3, 7)
-
-HALO = wild.HALO + 2 * max(_DETAIL_SIGMAS) + REACH + 2 * max(_SIGMAS) * STRIDE
 
 
 class Nodes(NamedTuple):
@@ -40,10 +42,23 @@ class Nodes(NamedTuple):
 
 
 class Pyramid(Estimator):
-    """Colour, contrast, direction and shape around each node, from the leading principal components."""
+    """Colour, contrast, direction and shape around each node, from the leading principal components.
 
-    def __init__(self, *, device: Device = "auto") -> None:
+    Args:
+        sigmas: the standard deviations of the Gaussian windows, in nodes. A node's own block is always described too.
+    """
+
+    def __init__(self, sigmas: Sequence[int] = (1, 3, 8), *, device: Device = "auto") -> None:
+        self.sigmas = sigmas
         self.device = device
+
+    @property
+    def halo(self) -> int:
+        """A pixel's four nodes depend on the valid pixels within this distance of it."""
+        for sigma in self.sigmas:
+            check_number("Each of sigmas", sigma, 1, _MOST_SIGMA, whole=True)
+        nodes = max(2 * max(self.sigmas), 2 * _MOST_CURVED + 1, max(_SQUARES) - 1)
+        return wild.HALO + 2 * max(_DETAIL_SIGMAS) + REACH + nodes * STRIDE
 
     def fit_chips(self, chips: list[Chip]) -> Self:
         """Learn the components from the training pixels."""
@@ -52,7 +67,7 @@ class Pyramid(Estimator):
         return self
 
     def describe(self, image: Tensor, valid: Tensor, lattice: NodeLattice) -> Nodes:
-        """The nodes under (bands, rows, cols). A pixel's four nodes depend on the valid pixels within `HALO` of it."""
+        """The nodes under (bands, rows, cols)."""
         tame = wild.without_wild_pixels(image, valid, self.ranges_)
         channels = lattice.padded(project(image, tame, self.projection_).clamp_(-_LIMIT, _LIMIT))
         present = lattice.padded(tame[None].float())
@@ -65,10 +80,10 @@ class Pyramid(Estimator):
         has_data = coverage[0] > 0
 
         features = _statistics(*(stacked / coverage.clamp(min=1e-6)).split(sizes))
-        for sigma in _SIGMAS:
+        for sigma in self.sigmas:
             means, *others = _blurred(stacked, coverage, sigma).split(sizes)
             features += _statistics(means, *others)
-            if sigma != max(_SIGMAS):
+            if sigma <= _MOST_CURVED:
                 features.append(_curvatures(means[0]))
         features += _profiles(first, present, has_data)
         return Nodes(torch.cat(features), has_data)

@@ -20,6 +20,7 @@ from torchrs.tiles.computing import TileResult
 
 # A scene is compared with the training data at every so many rows and columns.
 _PROBE_STEP = 11
+_TEXTURE_PLANES = 6
 
 
 class Drift(NamedTuple):
@@ -78,7 +79,8 @@ class TileClassifier:
         if self.needs_probabilities:
             planes += len(self.model.codes) * (4 if self._looks_around else 3)
         if self.model.context:
-            planes += len(self.model.codes)
+            # The context needs its scores and a few planes of texture, and the bands are copied only once.
+            planes += len(self.model.codes) + _TEXTURE_PLANES - len(self.model.pipeline.mean)
         return 4 * planes
 
     def fingerprint(self) -> dict[str, str]:
@@ -125,11 +127,10 @@ class TileClassifier:
         pipeline = self.model.pipeline
         places = None if count == valid.numel() else valid.flatten().nonzero()[:, 0]
         # Bands that go straight to the estimator are converted there, a chunk at a time.
-        if pipeline.stack.steps or places is not None:
-            image = image.float()
-        features = pipeline.stack.apply_part(image, mask, crop, origin).flatten(1)
-        if places is not None:
-            features = features.index_select(1, places)
+        planes = (
+            pipeline.stack.apply_part(image.float(), mask, crop, origin) if pipeline.stack.steps else image[:, *crop]
+        )
+        features = planes.flatten(1) if places is None else planes.float().flatten(1).index_select(1, places)
         found = pipeline.classify(features.T, self.needs_probabilities)
 
         def as_planes(values: Tensor, fill: int) -> Tensor:

@@ -13,9 +13,8 @@ from torchrs.accuracy.validation import Validation
 from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError
 from torchrs.core.progress import job
-from torchrs.filters.pyramid import HALO
 from torchrs.mapping.classes import TileClassifier
-from torchrs.model.automatic import Fitted
+from torchrs.model.automatic import Fitted, pyramid_for
 from torchrs.model.bands import TrainingBands
 from torchrs.model.held_out import most_tests
 from torchrs.model.model import Model
@@ -83,7 +82,7 @@ def rank(recipes: Sequence[tuple[str, Recipe]], samples: Samples, folds: int, de
 def _shared_trials(recipes: list[Recipe], samples: Samples, folds: int) -> Trials:
     """Folds with the gap of the widest reach, and as many tests as every recipe can take."""
     codes = samples.legend.codes
-    reach = max(HALO if recipe.is_automatic else recipe.stack.halo for recipe in recipes)
+    reach = max(pyramid_for(samples).halo if recipe.is_automatic else recipe.stack.halo for recipe in recipes)
     needs_windows = any(recipe.is_automatic or recipe.smoothing.smoother is not None for recipe in recipes)
     most = most_tests(samples.X.shape[1], len(codes)) if needs_windows else None
     trials = Trials.of(Holdout(samples, reach), codes, folds, most)

@@ -20,7 +20,7 @@ from torchrs.core.device import resolve_device
 from torchrs.core.folds import thin
 from torchrs.core.progress import job
 from torchrs.filters.nodes import STRIDE
-from torchrs.filters.pyramid import HALO, Pyramid
+from torchrs.filters.pyramid import Pyramid
 from torchrs.model.bands import TrainingBands
 from torchrs.model.blending import Weight, evidence, fit_weights
 from torchrs.model.context import Context
@@ -41,6 +41,8 @@ _BACKGROUND = 1000
 _BACKGROUND_DISTANCE = 48
 # From this many square metres a pixel, most windows hold several kinds of cover.
 _COARSE_PIXEL = 25
+_WIDE_SIGMAS = (1, 3, 8, 16)
+_MOST_BANDS_WIDE = 16
 # The strengths of smoothing to try. The first stands unless another wins at this level of significance.
 _STRENGTHS = (2.0, 0.75, 0.0)
 _SIGNIFICANCE = 0.2
@@ -62,7 +64,9 @@ def fit_automatic(
 ) -> Fitted:
     device = resolve_device(recipe.estimator.device)
     codes = samples.legend.codes
-    trials = trials or Trials.of(Holdout(samples, HALO), codes, folds, most_tests(len(bands.names), len(codes)))
+    pyramid = pyramid_for(samples).set_params(device=str(device))
+    most = most_tests(len(bands.names), len(codes))
+    trials = trials or Trials.of(Holdout(samples, pyramid.halo), codes, folds, most)
     holdout = trials.holdout
     windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
     chips = samples.chips(0)
@@ -72,7 +76,7 @@ def fit_automatic(
     probes = Probes.join(
         windows.probes, Probes.at(samples, everyone), Probes.near(samples, _BACKGROUND, _BACKGROUND_DISTANCE)
     )
-    pyramid = Pyramid(device=str(device)).fit_chips(chips)
+    pyramid.fit_chips(chips)
     survey = Survey.of(samples, probes, pyramid, device)
     first_background = windows.probes.size + len(everyone)
     features = survey.part(slice(windows.probes.size, first_background)).features()
@@ -112,6 +116,12 @@ def fit_automatic(
     best = _choose(results, trials)
     by_split = [(own, replace(context, estimator=estimator)) for own, estimator in fits]
     return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
+
+
+def pyramid_for(samples: Samples) -> Pyramid:
+    """Wider windows suit fine pixels. With many bands, reading that much around each tile would cost too much."""
+    is_wide = not _is_coarse(samples.scene.grid) and samples.X.shape[1] <= _MOST_BANDS_WIDE
+    return Pyramid(_WIDE_SIGMAS) if is_wide else Pyramid()
 
 
 def _scale(features: Tensor, background: Survey) -> Tensor:

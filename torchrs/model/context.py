@@ -11,7 +11,6 @@ from torchrs.core.arrays import to_tensor
 from torchrs.core.errors import check_shape
 from torchrs.filters.nodes import NodeLattice
 from torchrs.filters.planes import Origin, Part
-from torchrs.filters.pyramid import HALO
 from torchrs.model.blending import evidence, normalised
 
 
@@ -29,7 +28,7 @@ class Context:
 
     @property
     def halo(self) -> int:
-        return HALO
+        return self.pyramid.halo
 
     @property
     def share(self) -> float:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchrs.filters.nodes import Corners, NodeLattice
-from torchrs.filters.pyramid import HALO, Pyramid
+from torchrs.filters.pyramid import Pyramid
 from torchrs.samples.probes import Probes
 from torchrs.samples.samples import Samples
 
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
         corners = Corners(bands.new_zeros(probes.size, 4, dtype=torch.int32), bands.new_zeros(probes.size, 4))
         tables = []
         count = 0
-        for on_host in probes.chips(samples, HALO):
+        for on_host in probes.chips(samples, pyramid.halo):
             own = on_host.samples
             valid[own] = True
             bands[own] = on_host.pick(on_host.image)
