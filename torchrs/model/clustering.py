@@ -13,6 +13,7 @@ from torchrs.core.limits import MAX_CLASSES
 from torchrs.model.bands import TrainingBands
 from torchrs.model.indices import with_indices
 from torchrs.model.model import Model
+from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline, build_stack
 from torchrs.model.registry import CLUSTERERS, Parameters, build, split_parameters
 from torchrs.model.training import absolute
@@ -66,7 +67,8 @@ def fit_clusters(
     codes, legend = _name(classes, known)
     legend = replace(legend, numbered=known.numbered)
     bands = TrainingBands.of(scene, samples.X)
-    return Model(method, pipeline, codes, legend, bands, {}, sources=absolute(samples.files)), scene
+    origin = Origin.of(samples, None)
+    return Model(method, pipeline, codes, legend, bands, {}, sources=absolute(samples.files), origin=origin), scene
 
 
 def _c_means_parameters(params: Parameters) -> Parameters:

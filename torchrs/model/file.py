@@ -44,6 +44,8 @@ def read_parts(path: PathLike) -> dict[str, Any]:
         _add_roles_and_days(parts["inputs"])
     if header["format"] <= 2:
         _add_smoothing_and_weights(parts)
+    # Formats 1 and 2 did not record what a model was trained on.
+    parts.setdefault("origin", None)
     return parts
 
 

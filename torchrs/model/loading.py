@@ -86,6 +86,10 @@ def _check_parts(model: Model) -> None:
         _require(matrix.shape == (len(legend.codes),) * 2 and is_counts, "The validation's counts")
         weights = model.validation.weights
         _require(_are_vectors(len(matrix), weights) and weights.min() > 0, "The validation's weights")
+    if model.origin is not None:
+        origin = model.origin
+        texts = origin.scenes, origin.identities, origin.labels, [origin.smoothing]
+        _require(all(_all(part, str) for part in texts), "The names of the training data")
     if model.context is not None:
         context = model.context
         _require(len(context.offsets) == len(context.clear) == len(model.codes), "The context's classes")

@@ -23,6 +23,7 @@ from torchrs.model.bands import TrainingBands
 from torchrs.model.calibration import Calibration
 from torchrs.model.context import Context
 from torchrs.model.file import write_parts
+from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.smoothing import smoother_name
 from torchrs.raster.datasets import opens_as_raster
@@ -50,6 +51,7 @@ class Model:
     context: Context | None = None  # the default model's classifier of the surroundings
     smoother: Any = None
     calibration: Calibration | None = None
+    origin: Origin | None = None  # None in a file of format 1 or 2
 
     @property
     def estimator(self) -> Any:
@@ -161,6 +163,7 @@ class Model:
             "context": _fields(self.context),
             "smoother": self.smoother,
             "calibration": _fields(self.calibration),
+            "origin": _fields(self.origin),
         }
         write_parts(path, parts, overwrite)
 
@@ -179,6 +182,7 @@ class Model:
             context=parts["context"] and Context(**parts["context"]),
             smoother=parts["smoother"],
             calibration=parts["calibration"] and Calibration(**parts["calibration"]),
+            origin=parts["origin"] and Origin(**parts["origin"]),
         )
 
     def summary(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torchrs.model.automatic import Fitted, fit_automatic
 from torchrs.model.bands import TrainingBands
 from torchrs.model.held_out import classified, in_windows, most_tests
 from torchrs.model.model import Model
+from torchrs.model.origin import Origin
 from torchrs.model.recipe import Recipe
 from torchrs.model.trials import HeldOut, Trials, share_offsets
 from torchrs.raster.legend import Legend
@@ -55,7 +56,7 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
     parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
-    return Model(*parts, absolute(samples.files), context, smoother, calibration)
+    return Model(*parts, absolute(samples.files), context, smoother, calibration, Origin.of(samples, smoother))
 
 
 def fit_and_try(

@@ -82,7 +82,7 @@ def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0)
     for code in sorted({*on_nodata, *labels.legend.codes} - codes.keys()):
         cause = "all its pixels are nodata" if code in on_nodata else "it has no pixel of its own in the scene"
         log.warning(f"Class {names.title(code)} will not be in the map: {cause}.")
-    return replace(samples, legend=names.only(codes), files=scene.files + options.files)
+    return replace(samples, legend=names.only(codes), files=scene.files + options.files, labels=(str(labels),))
 
 
 def draw_unlabelled(scene: Scene, count: int, code: int, seed: int, halo: int = 0) -> Samples:

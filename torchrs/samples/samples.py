@@ -68,6 +68,7 @@ class Samples:
     parts: tuple[Part, ...]
     files: tuple[str, ...]  # everything on disk that they were drawn from
     lost_bands: bool = False  # whether `scene` lacks dead bands of the scene that was given
+    labels: tuple[str, ...] = ()  # what messages call the labels of each scene
 
     @property
     def scene(self) -> Scene:
@@ -101,7 +102,8 @@ class Samples:
         census = replace(self.census, pixels=self.census.pixels + other.census.pixels)
         X = np.concatenate([self.X, other.X])
         legend = other.legend.updated(self.legend)
-        return Samples(pixels, X, legend, groups, census, parts, self.files + other.files, self.lost_bands)
+        files = self.files + other.files
+        return Samples(pixels, X, legend, groups, census, parts, files, self.lost_bands, self.labels + other.labels)
 
     def chips(self, halo: int) -> list[Chip]:
         """Crops of the scenes around the samples, for feature steps that look `halo` pixels around."""

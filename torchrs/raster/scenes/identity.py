@@ -1,0 +1,54 @@
+"""Recognising a scene again, after its files have been copied, moved or renamed."""
+
+import hashlib
+import os
+from dataclasses import replace
+
+from torchrs.core.privacy import file_name
+from torchrs.raster.arrays import ArrayRaster
+from torchrs.raster.datasets import Raster
+from torchrs.raster.scenes.mask import Mask, RasterMask
+from torchrs.raster.scenes.scene import Scene
+
+# A file is read at so many places, and an array at about so many rows and columns.
+_PROBES = 32
+_PROBE_BYTES = 2048
+
+
+def scene_identity(scene: Scene) -> str:
+    """A checksum of the scene's grid, bands and masks, and of a sample of its bytes. No file is decoded for it."""
+    scene = scene.on_host()
+    on_disk = {os.path.abspath(path): _of_file(path) for path in scene.files if os.path.isfile(path)}
+    files = dict.fromkeys([band.file for band in scene.bands] + [file for file, _ in scene.needs])
+    contents = {file: on_disk.get(os.path.abspath(str(file))) or _of_other(file.raster) for file in files}
+    is_scaled = scene.scaled is not False
+    bands = [(contents[band.file], band.number, is_scaled and (band.scale, band.offset)) for band in scene.bands]
+    reading = scene.grid.bounds, scene.grid.extent, scene.nodata, list(map(_of_mask, scene.masks))
+    parts = sorted(on_disk.values()), sorted(contents.values()), bands, reading
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _of_file(path: str) -> str:
+    size = os.path.getsize(path)
+    digest = hashlib.sha256(str(size).encode())
+    with open(path, "rb") as file:
+        for start in range(0, size, max(size // _PROBES, _PROBE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_PROBE_BYTES))
+    return digest.hexdigest()
+
+
+def _of_other(raster: Raster) -> str:
+    """An array, a remote file, or a part of a file on disk."""
+    if isinstance(raster, ArrayRaster):
+        row_step = max(raster.height // _PROBES, 1)
+        col_step = max(raster.width // _PROBES, 1)
+        return replace(raster, values=raster.values[:, ::row_step, ::col_step]).fingerprint()
+    name = str(raster)
+    return file_name(name) if name.startswith(("/vsizip/", "/vsitar/")) and "://" not in name else name
+
+
+def _of_mask(mask: Mask) -> str:
+    if isinstance(mask, RasterMask):
+        return repr((mask.band, mask.invert, mask.values, mask.bits))
+    return mask.fingerprint()
