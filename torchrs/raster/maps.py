@@ -42,7 +42,8 @@ class CodeRaster:
             if dataset.count != 1:
                 raise TorchrsError(f"{raster} has {dataset.count} bands, but a raster of class codes has one.")
             self.file = RasterFile.of(raster, dataset)
-            self.legend = Legend.from_tags(dataset.tags())
+            self.tags = dataset.tags()
+            self.legend = Legend.from_tags(self.tags)
             self.declares_nodata = dataset.nodatavals[0] is not None
             self.nodata: float | None = dataset.nodatavals[0] or 0
         self.grid = grid or self.file.grid

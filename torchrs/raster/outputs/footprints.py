@@ -1,6 +1,6 @@
 """Footprints: polygons traced tile by tile and joined across seams."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -92,6 +92,7 @@ class Footprints(Output):
     """
 
     layers = ("mask", "confidence")
+    tags: Mapping[str, str] = {}  # kept in the layer's metadata
 
     def __init__(
         self, path: PathLike | None, grid: Grid, pixel_areas: Callable[[Tile], np.ndarray], overwrite: bool
@@ -136,6 +137,7 @@ class Footprints(Output):
             pyogrio.raw.write(
                 self._partial, shapely.to_wkb(outlines), list(fields.values()), list(fields), layer=_LAYER,
                 driver="GPKG", geometry_type="Polygon", crs=crs, append=self._partial.exists(),
+                layer_metadata=dict(self.tags) or None,
             )  # fmt: skip
 
     def finish(self) -> None:

@@ -68,6 +68,7 @@ class GeoTiffOptions:
     creation: Mapping[str, Any] = field(default_factory=dict)  # GDAL's; with `cog`, those of its COG driver
     cog: bool = False
     overwrite: bool = False
+    tags: Mapping[str, str] = field(default_factory=dict)  # kept in a map, beside its legend
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "creation", {name.lower(): value for name, value in self.creation.items()})
@@ -203,6 +204,7 @@ class GeoTiff(Output):
         dataset.descriptions = self._names
         if self._legend:
             store_legend(dataset, self._legend)
+            dataset.update_tags(**self._options.tags)
 
     def write(self, tile: Tile, layers: Layers) -> int:
         values = np.ascontiguousarray(layers[self.layers[0]], self._dtype)
