@@ -58,7 +58,7 @@ MEANINGS = {
     "cog": "write Cloud Optimised GeoTIFFs, with overviews.",
     "report": "an HTML page to write, which shows the result.",
     "rgb": "the three bands that the report shows.",
-    "command": "the words of a command, which the report shows as the way to make the result again.",
+    "command": "the words of the command, which the map's tags and the report keep, without any folders.",
     # The run
     "tile_size": "the side of a tile in pixels; by default it follows from `memory`.",
     "resume": "take up an interrupted run.",

@@ -1,4 +1,4 @@
-"""`report=`, for the jobs that make maps."""
+"""`report=` and `command=`, for the jobs that make maps."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +10,11 @@ from typing import Any
 
 from torchrs.core.errors import refuse_unused
 from torchrs.core.files import PathLike, claim_outputs, hidden_beside
+from torchrs.core.privacy import public_command
 from torchrs.mapping.maps import MapOptions, map_scene
+from torchrs.mapping.provenance import Provenance
 from torchrs.model.model import Model
+from torchrs.raster.outputs.geotiff import GeoTiffOptions
 from torchrs.raster.scenes.scene import Scene
 from torchrs.report.pictures import display_bands
 
@@ -25,9 +28,10 @@ class Reporting:
     ) -> None:  # fmt: skip
         rgb = None if rgb is None else list(rgb)
         if report is None:
-            refuse_unused("without a report", rgb=rgb, command=command)
+            refuse_unused("without a report", rgb=rgb)
         if output is None:
             refuse_unused("without an output. For a map in memory, call write_report", report=report)
+            refuse_unused("without an output, whose tags would keep it", command=command)
         self._report = report
         self._rgb = rgb
         self._command = command
@@ -71,9 +75,16 @@ class Reporting:
                 map, scene, self._report, rgb=self._rgb, command=self._command, overwrite=self._overwrite, **shown
             )
 
+    def tagged(self, options: GeoTiffOptions, provenance: Provenance) -> GeoTiffOptions:
+        """Options under which a map keeps how it was made, with the job's command."""
+        provenance = replace(provenance, command=public_command(self._command))
+        return replace(options, tags=provenance.to_tags())
+
     def map_and_report(self, model: Model, scene: Scene, options: MapOptions) -> Any:
         """`map_scene`, followed by the report."""
         options = replace(options, confidence=options.confidence or self.scratch("confidence.tif"))
+        if options.output is not None:
+            options = replace(options, geotiff=self.tagged(options.geotiff, Provenance.of(model, scene)))
         result = map_scene(model, scene, options)
         self.write(options.output, scene, model=model, result=result, confidence=options.confidence)
         return result

@@ -1,0 +1,111 @@
+"""How a map was made. The map keeps it in its tags, where GDAL and QGIS show it too."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+from torchrs import __version__
+from torchrs.model.model import Model
+from torchrs.model.origin import describe_scene, describe_smoothing
+from torchrs.raster.grid import Grid
+from torchrs.raster.scenes.identity import scene_identity
+from torchrs.raster.scenes.scene import Scene
+
+_PREFIX = "TORCHRS_"
+_SAME = "same"
+_OTHER_SCENE = "other scene"
+_OTHER_SMOOTHING = "other smoothing"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Each field is "" where it is not known. Maps are handed to clients, so files are named without their folders."""
+
+    method: str = ""
+    smoothing: str = ""
+    scene: str = ""
+    training_scene: str = ""
+    labels: str = ""
+    command: str = ""
+    version: str = ""
+    model: str = ""  # a checksum
+    size: str = ""  # other programs copy the tags to a part of a map
+    like_training: str = ""  # whether the scene and the smoothing are those that the model was validated with
+
+    @classmethod
+    def of(cls, model: Model, scene: Scene) -> Self:
+        origin = model.origin
+        return cls(
+            method=_describe_method(model),
+            smoothing=describe_smoothing(model.smoother),
+            scene=describe_scene(scene),
+            training_scene="; ".join(origin.scenes) if origin else "",
+            labels="; ".join(origin.labels) if origin else "",
+            version=__version__,
+            model=_checksum(model),
+            size=_size(scene.grid),
+            like_training=_likeness(model, scene),
+        )
+
+    @classmethod
+    def of_buildings(cls, scene: Scene) -> Self:
+        return cls(method="buildings", scene=describe_scene(scene), version=__version__, size=_size(scene.grid))
+
+    @classmethod
+    def from_tags(cls, tags: Mapping[str, str]) -> Self:
+        return cls(**{field.name: tags.get(_PREFIX + field.name.upper(), "") for field in fields(cls)})
+
+    def to_tags(self) -> dict[str, str]:
+        # A file's name may hold bytes that are no text, and GDAL takes only UTF-8.
+        texts = {name: text.encode(errors="replace").decode() for name, text in asdict(self).items() if text}
+        return {_PREFIX + name.upper(): text for name, text in texts.items()}
+
+    def names_another_model(self, model: Model) -> bool:
+        return bool(self.method) and self.model != _checksum(model)
+
+    def why_not_validated(self, model: Model, grid: Grid) -> str:
+        """Why a model's validation does not describe the map that has these tags and this grid; "" if it does."""
+        if not self.method:
+            return "The map does not record which model made it."
+        if self.names_another_model(model):
+            return "The model that was given did not make this map."
+        if model.validation is None:
+            return "Its model was not validated." if model.samples else "Clusters have no labels to be tested on."
+        if self.size != _size(grid):
+            return "It was cut or resampled after it was made."
+        reasons = {
+            _SAME: "",
+            _OTHER_SCENE: "Its model was validated on another scene, or with other bounds, bands or masks.",
+            _OTHER_SMOOTHING: "Its model was validated with other smoothing.",
+        }
+        return reasons.get(self.like_training, "Its model does not record which scene it was validated on.")
+
+
+def _likeness(model: Model, scene: Scene) -> str:
+    if model.origin is None:
+        return ""
+    if scene_identity(scene) not in model.origin.identities:
+        return _OTHER_SCENE
+    return _SAME if describe_smoothing(model.smoother) == model.origin.smoothing else _OTHER_SMOOTHING
+
+
+def _describe_method(model: Model) -> str:
+    bands = len(model.bands.names)
+    words = [f"{model.method} on {bands} {'band' if bands == 1 else 'bands'}"]
+    words += [type(step).__name__ for step in model.pipeline.stack.steps]
+    if model.context:
+        words.append(f"pooled with the surroundings within {model.context.halo} pixels")
+    return ", ".join(words)
+
+
+def _checksum(model: Model) -> str:
+    """It covers the parameters, the training pixels and the validation, and lasts when the smoothing is replaced."""
+    summary = {key: value for key, value in model.summary().items() if not key.startswith("smoothing")}
+    text = json.dumps([summary, model.bands.mean.tolist()], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _size(grid: Grid) -> str:
+    return f"{grid.cols} x {grid.rows}"
