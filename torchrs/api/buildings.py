@@ -17,6 +17,7 @@ from torchrs.mapping.buildings.bands import in_band_order
 from torchrs.mapping.buildings.result import BuildingsResult
 from torchrs.mapping.buildings.tiles import LEGEND, TileBuildings
 from torchrs.mapping.buildings.training import Learnt, find_collar, learn, usual_side
+from torchrs.mapping.provenance import Provenance
 from torchrs.pu import BuildingExtractor
 from torchrs.raster.compass import Compass
 from torchrs.raster.grid import Tile
@@ -108,6 +109,7 @@ def extract_buildings(
             confidence = confidence or reporting.scratch("confidence.tif")
             stages = stages or reporting.scratch("stages.png")
 
+            geotiff = reporting.tagged(geotiff, Provenance.of_buildings(opened))
             on_host = opened.on_host()
             collar = find_collar(on_host)
             learnt = learn(on_host, collar, extractor, stages is not None, seed)
@@ -117,6 +119,7 @@ def extract_buildings(
                 return np.full(tile.rows, extractor.pixel_size**2) if areas is None else areas
 
             footprints = Footprints(polygons, grid, pixel_areas, overwrite)
+            footprints.tags = geotiff.tags
             in_memory = MapArray("mask", grid.extent, LEGEND, opened.given)
             outputs: list[Output] = [in_memory if output is None else footprints]
             if mask_file is not None:
