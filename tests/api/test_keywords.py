@@ -21,7 +21,7 @@ JOBS = {name: name for name in commands.list_commands(None)}
 JOBS |= {"features": "write_features", "buildings": "extract_buildings", "report": "write_report"}
 PRINTING = {"as_json", "as_csv", "more_images"}
 # What only a program can hand over, and the demo's choice of method.
-ONLY_IN_PYTHON = {"command", "result", "source", "method"}
+ONLY_IN_PYTHON = {"command", "result", "tables", "notes", "source", "method"}
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
 
 

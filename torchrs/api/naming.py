@@ -1,4 +1,4 @@
-"""Saying which of several scenes a message is about."""
+"""Saying which of several scenes a message is about, and keeping a job's warnings for its report."""
 
 import logging
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _SUBJECT: ContextVar[str] = ContextVar("subject", default="")
+# The warnings of the job that is running, by subject.
+_WARNINGS: ContextVar[dict[str, list[str]] | None] = ContextVar("warnings", default=None)
 
 
 def _name_the_subject(record: logging.LogRecord) -> bool:
@@ -15,7 +17,15 @@ def _name_the_subject(record: logging.LogRecord) -> bool:
     return True
 
 
+def _keep_warning(record: logging.LogRecord) -> bool:
+    kept = _WARNINGS.get()
+    if kept is not None and record.levelno >= logging.WARNING:
+        kept.setdefault(_SUBJECT.get(), []).append(record.getMessage())
+    return True
+
+
 logging.getLogger("torchrs").addFilter(_name_the_subject)
+logging.getLogger("torchrs").addFilter(_keep_warning)
 
 
 @contextmanager
@@ -26,3 +36,21 @@ def messages_about(subject: str) -> Iterator[None]:
         yield
     finally:
         _SUBJECT.reset(token)
+
+
+@contextmanager
+def keeping_warnings() -> Iterator[None]:
+    """Keep what the block warns of. A job within a job adds to the outer one's."""
+    kept = _WARNINGS.get()
+    token = _WARNINGS.set({} if kept is None else kept)
+    try:
+        yield
+    finally:
+        _WARNINGS.reset(token)
+
+
+def warnings_so_far() -> list[str]:
+    """Those of the running job, each once. Within `messages_about`, those about other subjects are left out."""
+    kept = _WARNINGS.get() or {}
+    subjects = ["", _SUBJECT.get()] if _SUBJECT.get() else list(kept)
+    return list(dict.fromkeys(message for subject in subjects for message in kept.get(subject, ())))

@@ -1,35 +1,57 @@
 """Writing the page that shows a map."""
 
-from collections.abc import Sequence
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from torchrs.accuracy.areas import mapped_areas
-from torchrs.accuracy.confusion import Accuracy
 from torchrs.accuracy.reference import score
 from torchrs.api.keywords import documented
+from torchrs.api.naming import warnings_so_far
 from torchrs.api.running import limits
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike, claim_outputs, replacing
+from torchrs.core.privacy import file_name, public_command, public_message
 from torchrs.mapping.buildings.result import BuildingsResult
+from torchrs.mapping.buildings.tiles import LEGEND as BUILDINGS
 from torchrs.mapping.maps import MapResult
+from torchrs.mapping.provenance import Provenance
 from torchrs.model.loading import load
 from torchrs.model.model import Model
-from torchrs.raster.datasets import own_files
-from torchrs.raster.legend import LegendSource, read_legend
-from torchrs.raster.maps import open_map
+from torchrs.raster.datasets import is_raster, own_files
+from torchrs.raster.legend import Legend, LegendSource, read_legend
+from torchrs.raster.maps import CodeRaster, open_map
 from torchrs.raster.objects import Data, as_raster
+from torchrs.raster.outlines import Outlines, read_outlines
 from torchrs.raster.scenes.opening import Image, open_scene
-from torchrs.report.page import Page
+from torchrs.raster.scenes.scene import Scene
+from torchrs.raster.shapes import opens_as_vectors
+from torchrs.report.footprints import write_mask
+from torchrs.report.page import Assessment, Census, Page, Table
+from torchrs.tiles.reading import read
+
+log = logging.getLogger("torchrs")
 
 
 @documented(
-    map="a raster of class codes: a path, or a map in memory.",
+    map="a raster of class codes, as a path or a map in memory; or the path of footprints from `extract_buildings`.",
     output="the HTML file to write.",
-    model="adds what it learned, and its validation unless there is a `reference`.",
-    result="of the run that made the map. It adds the routes taken, or what was found of buildings and the sun.",
+    model="adds what it learned. Its validation is shown if there is no `reference`, and if the map's tags say that"
+    " this model made it, of its training scene and with its own smoothing.",
+    result="of the run that made the map. It adds the routes taken, the bounds of fuzzy areas and the causes of nodata,"
+    " or what was found of buildings and the sun.",
     confidence="a raster from `confidence=`, shown as a layer.",
     stages="a picture from `extract_buildings`.",
     reference="labels to assess the map against.",
+    tables="further tables to show under the map, each as (title, header, rows) or (title, header, rows, note).",
+    notes="further sentences to show above the map.",
+    command="the words of the command that writes the page, which shows them without any folders.",
 )
 def write_report(
     map: Data,
@@ -45,6 +67,8 @@ def write_report(
     layer: str | None = None,
     legend: LegendSource = None,
     rgb: Sequence[int] | None = None,
+    tables: Sequence[Table | tuple] = (),
+    notes: str | Sequence[str] = (),
     command: Sequence[str] = (),
     overwrite: bool = False,
     threads: int | None = None,
@@ -54,45 +78,124 @@ def write_report(
     if reference is None:
         refuse_unused("without a reference", field=field, layer=layer)
     rgb = None if rgb is None else list(rgb)
-    opened = open_scene(scene)
-    inputs = [file for source in (map, model, confidence, stages, reference, legend) for file in own_files(source)]
-    with limits(threads, memory), claim_outputs([output], overwrite, [*opened.files, *inputs]):
-        trained = model if isinstance(model, Model) or model is None else load(model)
+    further_tables = [_as_table(table) for table in tables]
+    mapped = result if isinstance(result, MapResult) else None
+    buildings = result if isinstance(result, BuildingsResult) else None
+    with limits(threads, memory):
+        opened = open_scene(scene)
+        sources = map, model, confidence, stages, reference, legend
+        inputs = [*opened.files, *(file for source in sources for file in own_files(source))]
+        with claim_outputs([output], overwrite, inputs), _opened_map(map, buildings, opened) as (raster, footprints):
+            trained = model if isinstance(model, Model) or model is None else load(model)
+            given = read_legend(legend)
+            census = _census(raster, mapped)
+            provenance = Provenance.from_tags(footprints.tags if footprints else raster.tags)
+            if trained is not None and provenance.names_another_model(trained):
+                log.warning("The model that was given did not make this map, so its accuracy is not shown.")
+
+            shown = raster.described().updated(given)
+            if reference is None:
+                assessment = _by_validation(trained, provenance, raster)
+            else:
+                assessment = _against_reference(raster, reference, field, layer, given, provenance)
+                if raster.legend.contradiction(given):
+                    # The legend numbers the classes otherwise than the map does, so it is the reference's alone.
+                    shown = raster.legend
+
+            paths = [*inputs, *command, *(trained.sources if trained else ())]
+            page = Page(
+                title=file_name(buildings.path if buildings else map if footprints else raster),
+                map=raster,
+                legend=shown.only(census.classes),
+                census=census,
+                provenance=provenance,
+                assessment=assessment,
+                scene=opened,
+                rgb=rgb or (buildings.bands[:3] if buildings else None),
+                confidence=None if confidence is None else open_scene(confidence),
+                model=trained,
+                routes=mapped.routes if mapped else {},
+                is_of_buildings=raster.legend == BUILDINGS,
+                footprints=footprints,
+                buildings=buildings,
+                stages=None if stages is None else Path(stages).read_bytes(),
+                tables=further_tables,
+                notes=[notes] if isinstance(notes, str) else notes,
+                warnings=[public_message(message, paths) for message in _warnings(buildings)],
+                command=public_command(command),
+            )
+            with replacing(output, overwrite) as partial:
+                partial.write_text(page.render(), "utf-8", "replace")
+
+
+def _as_table(parts: Table | tuple) -> Table:
+    if not isinstance(parts, tuple | list) or len(parts) not in (3, 4):
+        raise TorchrsError("Give each of `tables` as (title, header, rows) or (title, header, rows, note).")
+    table = Table(*parts)
+    if any(len(row) != len(table.header) for row in table.rows):
+        raise TorchrsError(f"Each row of the table {table.title!r} needs {len(table.header)} cells, as its header has.")
+    return table
+
+
+def _are_vectors(source: Data) -> bool:
+    return isinstance(source, str | os.PathLike) and not is_raster(source) and opens_as_vectors(source)
+
+
+@contextmanager
+def _opened_map(
+    map: Data, buildings: BuildingsResult | None, scene: Scene
+) -> Iterator[tuple[CodeRaster, Outlines | None]]:
+    """Yield the map and any footprints. Footprints without a mask are drawn on the scene's grid, in a scratch file."""
+    if not _are_vectors(map):
         raster = open_map(as_raster(map, "the map"))
-        given = read_legend(legend)
-        mapped = result if isinstance(result, MapResult) else None
-        buildings = result if isinstance(result, BuildingsResult) else None
-        areas = {row["code"]: row["area"] for row in mapped.classes} if mapped else mapped_areas(raster)
-        if not sum(areas.values()):
-            raise TorchrsError(f"{raster} has no classified pixel.")
+        has_footprints = buildings is not None and _are_vectors(buildings.path)
+        yield raster, read_outlines(buildings.path, raster.grid) if buildings and has_footprints else None
+        return
+    footprints = read_outlines(map, scene.grid)
+    with TemporaryDirectory() as folder:
+        mask = Path(folder, f"{Path(map).stem}.tif")
+        write_mask(mask, footprints, scene)
+        yield open_map(mask), footprints
 
-        accuracy: Accuracy | None
-        if reference is not None:
-            accuracy = score(raster, reference, field, layer, given, stratified=False)
-            names = [Path(file).name for file in own_files(reference)]
-            source = f"the reference {names[0]}" if names else "the reference"
-            shown = raster.legend.named_by(given)
-        else:
-            is_validated = trained is not None and not trained.estimator.TAGS.learns_from_positives
-            accuracy = trained.validation if trained and is_validated else None
-            source = "held-out polygons or blocks of the training labels, before smoothing"
-            shown = raster.legend.updated(given)
 
-        page = Page(
-            title=Path(buildings.path if buildings else str(raster)).name,
-            map=raster,
-            legend=shown.only(areas),
-            areas=areas,
-            scene=opened,
-            rgb=rgb or (buildings.bands[:3] if buildings else None),
-            confidence=None if confidence is None else open_scene(confidence),
-            accuracy=accuracy,
-            accuracy_source=source,
-            model=trained,
-            routes=mapped.routes if mapped else {},
-            buildings=buildings,
-            stages=None if stages is None else Path(stages).read_bytes(),
-            command=command,
-        )
-        with replacing(output, overwrite) as partial:
-            partial.write_text(page.render(), "utf-8", "replace")
+def _census(raster: CodeRaster, result: MapResult | None) -> Census:
+    if result is not None:
+        census = Census({row["code"]: row for row in result.classes}, result.nodata_pixels, result.nodata_causes)
+    else:
+        with read(raster, raster.grid.tiles(1024)) as parts:
+            nodata_pixels = sum(int(np.count_nonzero(~part.has_code)) for part in parts)
+        areas = dict.fromkeys(raster.legend.codes, 0.0) | mapped_areas(raster)
+        census = Census({code: {"area": area} for code, area in areas.items()}, nodata_pixels)
+    if not any(row["area"] for row in census.classes.values()):
+        raise TorchrsError(f"{raster} has no classified pixel.")
+    return census
+
+
+def _by_validation(model: Model | None, provenance: Provenance, raster: CodeRaster) -> Assessment:
+    if model is None:
+        return Assessment()
+    reason = provenance.why_not_validated(model, raster.grid)
+    return Assessment(caveat=reason) if reason else Assessment(model.validation)
+
+
+def _against_reference(
+    raster: CodeRaster, reference: Data, field: str | None, layer: str | None, given: Legend, provenance: Provenance
+) -> Assessment:
+    named = copy(raster)
+    if not raster.legend.contradiction(given):
+        # Clusters then join the reference's classes by the names that they were given.
+        named.legend = raster.legend.updated(given).only(raster.legend.codes) if given.codes else raster.legend
+    accuracy = score(named, reference, field, layer, given, stratified=False)
+    names = [file_name(file) for file in own_files(reference)]
+    if not names:
+        return Assessment(accuracy, "the reference")
+    is_trained_on = names[0] in provenance.labels.split("; ")
+    caveat = "The training labels have the same name. If they are the same labels, these figures are too high."
+    return Assessment(accuracy, f"the reference {names[0]}", caveat if is_trained_on else "")
+
+
+def _warnings(buildings: BuildingsResult | None) -> list[str]:
+    messages = warnings_so_far()
+    if buildings is not None and buildings.warning and buildings.warning not in messages:
+        messages.append(buildings.warning)
+    return messages

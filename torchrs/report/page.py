@@ -1,31 +1,60 @@
 """The HTML report: one file that works offline."""
 
-import base64
 import io
-import re
-import shlex
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.image import imsave
+from xstatic.pkg import leaflet
 
 from torchrs import __version__
 from torchrs.accuracy.areas import area_unit
 from torchrs.accuracy.confusion import Accuracy
 from torchrs.mapping.buildings.result import BuildingsResult
+from torchrs.mapping.provenance import Provenance
 from torchrs.model.model import Model
+from torchrs.raster.grid import Grid
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster
+from torchrs.raster.outlines import Outlines, trace_outlines
 from torchrs.raster.scenes.scene import Scene
-from torchrs.report import pictures, plots
+from torchrs.report import layers, pictures, plots
+from torchrs.report.signatures import sample_spectra
 
-_SIGNATURE_SIDE = 400
+# A browser pans slowly with more outlines than this, so the buildings are then filled instead.
+_MOST_OUTLINES = 30_000
+_MOST_TABULATED_BANDS = 32
+
+
+class Table(NamedTuple):
+    """A titled table. The first cell of a row names it. Numbers are formatted, None is a dash, and text stays text."""
+
+    title: str
+    header: Sequence[object]
+    rows: Sequence[Sequence[object]]
+    note: str = ""
+
+
+class Census(NamedTuple):
+    """What a map holds."""
+
+    classes: Mapping[int, Mapping[str, Any]]  # by code: area, and for a fuzzy method lower_area and upper_area
+    nodata_pixels: int
+    nodata_causes: Mapping[str, int] = {}
+
+
+class Assessment(NamedTuple):
+    """How accurate a map is, or why that is not known."""
+
+    accuracy: Accuracy | None = None
+    reference: str = ""  # what it was measured against, unless it is the model's validation
+    caveat: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,95 +64,167 @@ class Page:
     title: str
     map: CodeRaster
     legend: Legend
-    areas: Mapping[int, float]  # by code
+    census: Census
+    provenance: Provenance
+    assessment: Assessment
     scene: Scene
     rgb: Sequence[int] | None
     confidence: Scene | None
-    accuracy: Accuracy | None
-    accuracy_source: str  # the pixels that it was measured on, in words
     model: Model | None
     routes: dict[str, float]
+    is_of_buildings: bool
+    footprints: Outlines | None
     buildings: BuildingsResult | None
     stages: bytes | None  # a PNG
-    command: Sequence[str]
+    tables: Sequence[Table]
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    command: str  # that wrote the page
 
     def render(self) -> str:
         with warnings.catch_warnings():
             # A name in a script that the font lacks is still shown rightly in the tables.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            content = self._map_content() | _model_content(self.model)
-        templates = jinja2.Environment(loader=jinja2.PackageLoader("torchrs.report", "."), autoescape=True)
+            content = self._map_content() | self._model_content()
+        loader = jinja2.PackageLoader("torchrs.report", ".")
+        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        templates.filters |= {"cell": _cell, "percent": _percent}
+        accuracy = self.assessment.accuracy
         return templates.get_template("page.html").render(
-            title=self.title,
+            page=self,
             version=__version__,
-            accuracy=self.accuracy and self.accuracy.summary(),
-            source=self.accuracy_source,
-            routes=self.routes,
-            found=self.buildings,
-            stages=self.stages and _as_url(self.stages),
-            command=shlex.join(_without_secrets(word) for word in self.command),
+            leaflet_script=_leaflet_file("leaflet.js").partition("//# sourceMappingURL")[0],
+            leaflet_style=_leaflet_file("leaflet.css"),
+            accuracy=accuracy and accuracy.summary(),
+            stages=self.stages and layers.data_url(self.stages),
             **content,
         )
 
     def _map_content(self) -> dict[str, Any]:
         grid = self.map.grid
         legend = self.legend
+        side = layers.shown_side(grid)
         scene = pictures.on_grid(self.scene, grid)
-        codes, has_code = self.map.preview(pictures.SIDE)
-        layers = {
-            "image": pictures.image_picture(scene, self.rgb, mapped=has_code),
-            "map": pictures.map_picture(codes, has_code, legend),
-        }
-        if self.confidence is not None:
-            confidence = pictures.on_grid(self.confidence, grid)
-            values = pictures.scene_preview(confidence, pictures.SIDE).max(0)
-            layers["confidence"] = colormaps["magma"](np.ma.masked_invalid(values), bytes=True)
-
-        codes, has_code = self.map.preview(_SIGNATURE_SIDE)
-        spectra = pictures.scene_preview(scene, _SIGNATURE_SIDE)
-        usable = has_code & np.isfinite(spectra[0])
-        signatures = plots.draw_signatures(spectra[:, usable].T, codes[usable], legend, scene.band_names)
-        total = sum(self.areas.values())
-        rows = [
-            {"title": legend.title(code), "colour": colour, "area": self.areas[code], "share": self.areas[code] / total}
-            for code, colour in zip(legend.codes, legend.colours, strict=True)
-        ]
-        shown = scene.select(pictures.display_bands(scene, self.rgb))
-        return {
-            "layers": {name: _embedded(picture) for name, picture in layers.items()},
-            "shape": layers["map"].shape,
-            "grid": grid.describe(),
-            "shown": shown.band_names,
-            "classes": rows,
+        codes, has_code = self.map.preview(side)
+        positions = pictures.class_positions(codes, has_code, legend)
+        classes = layers.indexed_layer(positions, legend.colours)
+        confidence = self.confidence and layers.confidence_layer(pictures.on_grid(self.confidence, grid), side)
+        X, y = sample_spectra(scene, self.map, legend, positions)
+        content = {
+            "image": layers.image_url(pictures.image_picture(scene, self.rgb, side, has_code)),
+            "classes": classes,
+            "confidence": confidence,
+            "measure": self._measure,
+            "grid": grid,
+            "shape": codes.shape,
+            "most_pixels": layers.MOST_PIXELS,
+            "longest_side": layers.LONGEST_SIDE,
+            "shown": scene.select(pictures.display_bands(scene, self.rgb)).band_names,
+            "rows": self._legend_rows(),
             "unit": area_unit(grid),
-            "signatures": _embedded(signatures),
+            "signatures": _embedded(plots.draw_signatures(X, y, legend, scene.band_names)),
+            "means": _table_of_means(X, y, legend, scene.band_names),
+            "viewer": _placement(grid)
+            | {
+                "titles": list(map(legend.title, legend.codes)),
+                "map": classes.colours,
+                "confidence": confidence and confidence.colours,
+                "measure": self._measure,
+            },
+        }
+        if self.is_of_buildings:
+            content |= _building_content(self.footprints or trace_outlines(has_code & (codes == 1), grid))
+        return content
+
+    @property
+    def _measure(self) -> str:
+        """What the raster of `confidence=` holds."""
+        if self.is_of_buildings:
+            return "Building score"
+        return "Membership" if self.model and self.model.estimator.TAGS.fuzzy else "Confidence"
+
+    def _legend_rows(self) -> list[dict[str, Any]]:
+        classes = self.census.classes
+        total = sum(row["area"] for row in classes.values())
+        return [
+            {
+                **classes[code],
+                "title": self.legend.title(code),
+                "colour": colour,
+                "share": classes[code]["area"] / total,
+            }
+            for code, colour in zip(self.legend.codes, self.legend.colours, strict=True)
+        ]
+
+    def _model_content(self) -> dict[str, Any]:
+        model = self.model
+        if model is None:
+            return {}
+        return {
+            "model": model.summary(),
+            "is_another_model": self.provenance.names_another_model(model),
+            "has_recall_only": model.estimator.TAGS.learns_from_positives and not self.assessment.reference,
+            "figures": {title: _embedded(figure) for title, figure in plots.plot_learned(model).items()},
+            "rules": model.estimator.describe(*model.names()) if hasattr(model.estimator, "describe") else "",
         }
 
 
-def _model_content(model: Model | None) -> dict[str, Any]:
-    if model is None:
-        return {}
-    figures = {title: _embedded(figure) for title, figure in plots.plot_learned(model).items()}
-    rules = model.estimator.describe(*model.names()) if hasattr(model.estimator, "describe") else ""
-    return {"model": model.summary(), "figures": figures, "rules": rules}
+def _placement(grid: Grid) -> dict[str, Any]:
+    """What the viewer needs to tell a pixel's position."""
+    is_geographic = grid.crs is not None and grid.crs.is_geographic
+    return {
+        "rows": grid.rows,
+        "cols": grid.cols,
+        "transform": grid.transform[:6] if grid.georeferenced else None,
+        "digits": 6 if is_geographic else 1,
+    }
 
 
-def _embedded(picture: Figure | np.ndarray) -> str:
+def _building_content(outlines: Outlines) -> dict[str, Any]:
+    fields = outlines.fields
+    count = len(outlines.polygons)
+    content: dict[str, Any] = {"most_outlines": _MOST_OUTLINES, "outlines": None}
+    if "area_m2" in fields:
+        new = int(np.count_nonzero(fields["new"] == 1)) if "new" in fields else None
+        content["in_file"] = {"buildings": count, "area_m2": float(np.nansum(fields["area_m2"])), "new": new}
+    if count <= _MOST_OUTLINES:
+        content["outlines"] = [
+            {"path": layers.svg_path(polygon)} | {name: values[at] for name, values in fields.items()}
+            for at, polygon in enumerate(outlines.polygons)
+        ]
+    return content
+
+
+def _table_of_means(X: np.ndarray, y: np.ndarray, legend: Legend, bands: list[str]) -> Table | None:
+    if len(bands) > _MOST_TABULATED_BANDS:
+        return None
+    rows = []
+    for code in np.unique(y).tolist():
+        means = X[y == code].mean(0, np.float64)
+        texts = [f"{mean:.4g}" if abs(mean) < 1000 else f"{mean:,.0f}" for mean in means]
+        rows.append([legend.title(code), *texts])
+    return Table("The means as a table", ["Class", *bands], rows)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Real):
+        return f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:,.1f}"  # type: ignore[operator]
+    return str(value)
+
+
+def _percent(share: float | None) -> str:
+    return "\N{EN DASH}" if share is None else f"{share:.1%}"
+
+
+def _leaflet_file(name: str) -> str:
+    return Path(leaflet.BASE_DIR, name).read_text("utf-8")
+
+
+def _embedded(figure: Figure) -> str:
     buffer = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(buffer, format="png", dpi=110)
-    else:
-        imsave(buffer, picture, format="png", pil_kwargs={"compress_level": 3})
-    return _as_url(buffer.getvalue())
-
-
-def _as_url(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
-
-
-def _without_secrets(word: str) -> str:
-    """Reports get passed around, and a URL's password or query often grants access."""
-    if "://" not in word and "/vsi" not in word:
-        return word
-    without_password = re.sub(r"://[^/]*@", "://", word)
-    return re.sub(r"\?.*", "?...", without_password)
+    figure.savefig(buffer, format="png", dpi=150)
+    return layers.data_url(buffer.getvalue())

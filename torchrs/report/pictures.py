@@ -1,5 +1,6 @@
 """Scenes and maps as RGBA arrays."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from torchrs.tiles.computing import finished_on_host
 from torchrs.tiles.plan import tile_side
 
 SIDE = 2048
+# The stretch is found from about so many pixels.
+_STRETCH_PIXELS = 1 << 18
 
 
 def display_bands(scene: Scene, rgb: Sequence[int] | None = None) -> list[int]:
@@ -40,12 +43,12 @@ def display_bands(scene: Scene, rgb: Sequence[int] | None = None) -> list[int]:
     return [scene.chosen[at] for at in places]
 
 
-def scene_preview(scene: Scene, side: int) -> np.ndarray:
+def scene_preview(scene: Scene, side: int, overviews: bool = True) -> np.ndarray:
     """(bands, rows, cols) float32, NaN where a pixel is not valid. Masks are not applied."""
     scene = replace(scene.on_host(), masks=())
     # Hundreds of dates fit in memory only at a smaller size, which is then enlarged.
     fitting = tile_side(scene.pixel_bytes, most=side) if scene.pixel_bytes else side
-    values, valid, _ = finished_on_host(scene, preview(scene, fitting))
+    values, valid, _ = finished_on_host(scene, preview(scene, fitting, overviews))
     picture = np.where(valid, values, np.float32(np.nan))
     for axis, size in enumerate(preview_shape(scene.grid, side), 1):
         if size != picture.shape[axis]:
@@ -63,15 +66,35 @@ def image_picture(
     values = scene_preview(scene.select(display_bands(scene, rgb)), side)
     valid = np.isfinite(values[0])
     counted = valid & mapped if mapped is not None and (valid & mapped).any() else valid
-    low, high = np.percentile(values[:, counted], [2, 98], axis=1)[..., None, None] if valid.any() else (0, 1)
-    stretched = np.nan_to_num((values - low) / np.where(high > low, high - low, 1)).clip(0, 1)
-    return (255 * np.dstack([*stretched, valid])).round().astype(np.uint8)
+    picture = np.zeros((*valid.shape, 4), np.uint8)
+    if not valid.any():
+        return picture
+    step = math.ceil(np.count_nonzero(counted) / _STRETCH_PIXELS)
+    for channel, band in enumerate(values):
+        low, high = np.percentile(band[counted][::step], [2, 98])
+        band[~valid] = low
+        band -= low
+        band *= 255 / (high - low if high > low else 1)
+        picture[..., channel] = band.clip(0, 255, out=band).round(out=band)
+    picture[..., 3] = valid * np.uint8(255)
+    return picture
 
 
 def map_picture(codes: np.ndarray, has_code: np.ndarray, legend: Legend) -> np.ndarray:
     """(rows, cols, 4) uint8 in the legend's colours."""
     palette = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in legend.colours] + [[0] * 4], np.uint8)
-    return palette[np.where(has_code & np.isin(codes, legend.codes), np.searchsorted(legend.codes, codes), -1)]
+    return palette[class_positions(codes, has_code, legend)]
+
+
+def class_positions(codes: np.ndarray, has_code: np.ndarray, legend: Legend) -> np.ndarray:
+    """(rows, cols) each pixel's position among the legend's classes. Nodata comes after the last of them."""
+    known = np.array(legend.codes)
+    positions = np.empty(codes.shape, np.uint16)
+    # Row by row, the 64-bit positions take no memory to speak of.
+    for row, line in enumerate(codes):
+        found = known.searchsorted(line)
+        positions[row] = np.where(has_code[row] & (known.take(found, mode="clip") == line), found, len(known))
+    return positions
 
 
 def on_grid(scene: Scene, grid: Grid) -> Scene:

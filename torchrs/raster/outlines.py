@@ -1,0 +1,44 @@
+"""The outlines of buildings in a grid's pixels: read from the footprints that torchrs wrote, or traced from a mask."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyogrio
+import shapely
+from rasterio.features import shapes
+
+from torchrs.core.errors import TorchrsError
+from torchrs.core.files import PathLike
+from torchrs.raster.datasets import ignoring
+from torchrs.raster.grid import Grid
+from torchrs.raster.shapes import Shapes, read_features
+
+
+class Outlines(NamedTuple):
+    polygons: np.ndarray  # shapely's
+    fields: Mapping[str, np.ndarray] = {}  # each has a value for every polygon
+    tags: Mapping[str, str] = {}
+
+
+def read_outlines(path: PathLike, grid: Grid) -> Outlines:
+    """The footprints that touch a grid."""
+    features = read_features(path, None, grid)
+    if not {"area_m2", "confidence"} <= features.attributes.keys():
+        raise TorchrsError(
+            f"{path} does not hold footprints from `torchrs buildings`, which have the fields area_m2 and confidence."
+            " For a map of classes, give its raster."
+        )
+    tags = pyogrio.read_info(path)["layer_metadata"] or {}
+    if not len(features.geometries):
+        return Outlines(features.geometries, features.attributes, tags)
+    placed = Shapes(features, np.ones(len(features.geometries), bool), grid)
+    return Outlines(placed.shapes, {name: values[placed.owners] for name, values in features.attributes.items()}, tags)
+
+
+def trace_outlines(mask: np.ndarray, grid: Grid) -> Outlines:
+    """Around the patches of a (rows, cols) mask that covers a grid, at its own or a reduced size."""
+    with ignoring():
+        traced = [shapely.geometry.shape(geometry) for geometry, _ in shapes(mask.view(np.uint8), mask)]
+    scale = np.divide(grid.extent.shape, mask.shape)[::-1]
+    return Outlines(shapely.transform(np.array(traced, object), lambda points: points * scale))
