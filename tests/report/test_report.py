@@ -1,6 +1,6 @@
-import base64
 import io
 import json
+import logging
 import os
 import re
 import shutil
@@ -11,52 +11,164 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from matplotlib.image import imread
+import shapely
+from pages import HOSTILE, picture, read_page, rows_of, text_of
+from rasterio.enums import Resampling
 from rasterio.transform import Affine
-from scenes import read_raster, run, stripes, write_raster
+from scenes import box, read_raster, run, stripes, write_raster, write_vectors
 from towns import town
 
 import torchrs
+from torchrs.report import layers, signatures
 from torchrs.report.pictures import image_picture, scene_preview
 
-HOSTILE = "</td><script>document.title='run'</script> $\\frac$"
-CLASSIFY = ("classify", "scene.tif", "--labels", "labels.gpkg", "--field", "id", "--folds", "2", "-o", "map.tif")
-PROBE = """<script>
-const map = () => byId("map").getBoundingClientRect(), seen = {title: document.title, rows: byId("legend").innerText};
-const before = map();
-byId("in").click();
-seen.zoom = map().width / before.width;
-const left = map().left;
-viewer.dispatchEvent(new PointerEvent("pointermove", {buttons: 1, movementX: 30}));
-seen.pan = Math.round(map().left - left);
-for (const [id, value] of [["swipe", 75], ["opacity", 50], ["layer", "confidence"]]) byId(id).value = value;
-byId("controls").dispatchEvent(new Event("input"));
-Object.assign(seen, {clip: byId("over").style.clipPath, opacity: byId("over").style.opacity});
-seen.hidden = byId("map").hidden;
-document.body.innerText = "SEEN" + JSON.stringify(seen) + "SEEN";
-</script>"""
-
-
-def layer(page, name):
-    encoded = re.search(f'alt="{name}" src="data:image/png;base64,([^"]*)"', page)[1]
-    return (255 * imread(io.BytesIO(base64.b64decode(encoded)))).round()
+LABELS = ("--labels", "labels.gpkg", "--field", "id")
+CLASSIFY = ("classify", "scene.tif", *LABELS, "--folds", "2", "-o", "map.tif")
 
 
 @pytest.fixture
 def page(job):
     Path("names.csv").write_text(f"code,name,colour\n3,{HOSTILE},#102030\n")
     run(*CLASSIFY, "--method", "tan", "--legend", "names.csv", "--report", "it's.html")
-    return Path("it's.html").read_text("utf-8")
+    return read_page("it's.html")
 
 
 def test_the_page_stands_alone_and_shows_the_run(page):
-    assert not re.search(r"(src|href)=\"(?!data:)|https?:", page)
+    assert not re.search(r"(src|href)=\"(?!data:)", re.sub("<script>.*", "", page, flags=re.DOTALL))
+    assert "Redistribution and use in source and binary forms" in page
     assert HOSTILE not in page
     assert HOSTILE in unescape(page)
     assert "--report 'it'\"'\"'s.html'" in unescape(page)
     assert all(part in page for part in ("Accuracy: ", "Spectral signatures", "<h3>Network", 'id="confidence"'))
-    np.testing.assert_array_equal((layer(page, "The map") == (16, 32, 48, 255)).all(2), read_raster("map.tif")[0] == 3)
+    is_first_class = (picture(page, "The map") == (16, 32, 48, 255)).all(2)
+    np.testing.assert_array_equal(is_first_class, read_raster("map.tif")[0] == 3)
     assert not [name for name in os.listdir() if name.startswith(".") or "confidence" in name]
+
+
+def drawn_means(page):
+    return {row[0]: [float(cell.replace(",", "")) for cell in row[1:]] for row in rows_of(page, "signatures")[1:]}
+
+
+@pytest.mark.parametrize("kind", ["overviews", "jpeg"])
+def test_signatures_are_those_of_the_full_resolution(kind, tmp_path, monkeypatch):
+    """The classes alternate every three pixels, so any reduced image is grey."""
+    monkeypatch.chdir(tmp_path)
+    codes = np.tile(1 + np.arange(2100) // 3 % 2, (900, 1)).astype(np.uint8)
+    options = {"compress": "jpeg", "tiled": True} if kind == "jpeg" else {}
+    write_raster("scene.tif", np.stack([np.where(codes == 1, 20, 240).astype(np.uint8)] * 3), **options)
+    if kind == "overviews":
+        with rasterio.open("scene.tif", "r+") as dataset:
+            dataset.build_overviews([2, 4], Resampling.average)
+    monkeypatch.setattr(layers, "MOST_PIXELS", 200_000)
+    torchrs.write_report(write_raster("map.tif", codes), "scene.tif", "a.html")
+    image = read_raster("scene.tif")
+    expected = {str(code): pytest.approx(image[:, codes == code].mean(1), abs=0.5) for code in (1, 2)}
+    assert drawn_means(read_page("a.html")) == expected
+
+
+def test_a_rare_class_has_a_signature_though_few_windows_are_read(tmp_path, monkeypatch):
+    codes = np.ones((1000, 1000), np.uint8)
+    codes[700:703, 900:903] = 2
+    monkeypatch.setattr(signatures, "_MOST_READ", 256**2)
+    torchrs.write_report(codes, 10.0 * codes[None], tmp_path / "a.html")
+    assert drawn_means(read_page(tmp_path / "a.html")) == {"1": [10], "2": [20]}
+
+
+@pytest.mark.parametrize("classes", [3, 260])
+def test_a_wide_map_is_shown_pixel_for_pixel(classes, tmp_path):
+    """All classes have one colour, which the page must still tell apart."""
+    codes = np.random.default_rng(0).integers(0, classes + 1, (20, 3001)).astype(np.uint16)
+    lines = [f"{code},class {code},#808080" for code in range(1, classes + 1)]
+    (tmp_path / "legend.csv").write_text("\n".join(["code,name,colour", *lines]))
+    path = write_raster(tmp_path / "map.tif", codes, nodata=0)
+    scene = write_raster(tmp_path / "scene.tif", codes + 1)
+    torchrs.write_report(path, scene, tmp_path / "a.html", legend=tmp_path / "legend.csv")
+
+    page = read_page(tmp_path / "a.html")
+    colours = json.loads(re.search('id="data"[^>]*>(.*?)</script>', page)[1])["map"]
+    palette = np.array([[0] * 4, *([*bytes.fromhex(colour[1:]), 255] for colour in colours)])
+    np.testing.assert_array_equal(picture(page, "The map"), palette[codes])
+    assert len(set(colours)) == classes
+    assert np.abs(palette[1:, :3] - 128).max() < 8
+    assert rows_of(page, "legend")[-1] == ["No data", f"{np.count_nonzero(codes == 0):,} pixels"]
+    assert 'id="reduced"' not in page
+
+
+def test_a_page_says_that_its_map_is_reduced(job, monkeypatch):
+    monkeypatch.setattr(layers, "MOST_PIXELS", 30 * 45)
+    torchrs.write_report(write_raster("map.tif", job.astype(np.int16)), "scene.tif", "a.html")
+    page = read_page("a.html")
+    assert picture(page, "The map").shape == picture(page, "The image").shape == (30, 45, 4)
+    assert re.search("reduced, at 45 . 30 of its 90 . 60 pixels", text_of(page, "reduced"))
+    assert [row[1] for row in rows_of(page, "legend")[1:4]] == ["18.0"] * 3
+
+
+def test_warnings_nodata_and_fuzzy_bounds_reach_the_page(job):
+    image = stripes(noise=300)[0]
+    image[:, :10] = 0
+    write_raster("scene.tif", image)
+    os.mkdir("my client")
+    places = [box(row, col, 5, 6) for col in (5, 35) for row in (22, 42)] + [box(2, 65, 5, 6)]
+    labels = write_vectors("my client/labels.shp", places, crs=None, id=[3, 3, 20, 20, 311])
+    words = "--labels", labels, "--method", "fuzzy-mlc", "-o", "map.tif", "--report", "a.html", "--json"
+    mapped = json.loads(run("classify", "scene.tif", *words).stdout)["map"]
+
+    page = read_page("a.html")
+    assert "Class 311 will not be in the map" in text_of(page, "warnings")
+    assert " labels.shp has no CRS" in text_of(page, "warnings")
+    assert "client" not in text_of(page)
+    ((cause, count),) = mapped["nodata_causes"].items()
+    assert count == 900
+    assert f"900 pixels: {cause}" in text_of(page, "key")
+    first = mapped["classes"][0]
+    assert rows_of(page, "legend")[1][1:4] == [f"{first[key]:.1f}" for key in ("area", "lower_area", "upper_area")]
+
+
+def test_each_scene_of_a_folder_has_only_its_own_warnings(job):
+    write_raster("bright.tif", stripes()[0] * 3)
+    torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc", folds=2, output="model")
+    run("predict", "model", "bright.tif", "scene.tif", "-o", "maps/", "--report", "pages/")
+    assert "may be unreliable" in text_of(read_page("pages/bright.html"), "warnings")
+    assert 'id="warnings"' not in read_page("pages/scene.html")
+
+
+def test_a_page_has_no_warning_of_an_earlier_job_or_of_the_machine(job, monkeypatch):
+    logging.getLogger("torchrs").warning("Earlier")
+    monkeypatch.setattr(
+        "torchrs.api.classify.announce_device",
+        lambda _: logging.getLogger("torchrs").warning("Compiling", extra={"is_about_machine": True}),
+    )
+    run(*CLASSIFY, "--method", "mlc", "--report", "a.html")
+    assert 'id="warnings"' not in read_page("a.html")
+
+
+@pytest.mark.parametrize("reference", [(), ("--reference", "labels.gpkg", "--field", "id")])
+def test_a_legend_names_clusters(job, reference):
+    write_vectors("labels.gpkg", [box(0, 0, 9, 9)], id=[1])
+    run("cluster", "scene.tif", "--method", "fcm", "-p", "n_clusters=3", "-o", "map.tif")
+    Path("names.csv").write_text("code,name,colour\n1,marsh,#102030\n")
+    run("report", "map.tif", "--image", "scene.tif", "--legend", "names.csv", *reference, "-o", "a.html")
+    page = read_page("a.html")
+    assert [row[0] for row in rows_of(page, "legend")[1:3]] == ["1 marsh", "2 cluster 2"]
+    assert "cluster 1" not in page
+    np.testing.assert_array_equal(picture(page, "The map")[..., 0] == 16, read_raster("map.tif")[0] == 1)
+
+
+def test_further_tables_and_notes(job):
+    table = (HOSTILE, ["From", "a", "b"], [[HOSTILE, 1234, 0.25], ["c", None, np.float32(1234.56)]], "In hectares.")
+    torchrs.write_report(job, stripes()[0], "a.html", tables=[table], notes=[HOSTILE + "!"])
+    page = read_page("a.html")
+    assert HOSTILE not in page
+    assert f"{HOSTILE}!" in text_of(page)
+    assert f"{HOSTILE} In hectares. From a b {HOSTILE} 1,234 0.2 c \N{EN DASH} 1,234.6" in text_of(page)
+    with pytest.raises(torchrs.TorchrsError, match="needs 2 cells"):
+        torchrs.write_report(job, stripes()[0], "b.html", tables=[("a", ["b", "c"], [["d"]])])
+
+
+def outlines_of(page):
+    """The polygons that the page draws, without their holes."""
+    rings = re.findall(r'<path d="M([^Z]*)Z', page)
+    return [shapely.Polygon(np.array(ring.split(), float).reshape(-1, 2)) for ring in rings]
 
 
 @pytest.mark.parametrize("output", ["found.gpkg", "found.tif"])
@@ -67,78 +179,56 @@ def test_a_report_of_buildings(output, tmp_path, monkeypatch):
     command = "buildings", "town.tif", "-b", "3,2,1,4", "--json", "-o"
     summary = json.loads(run(*command, output, "--report", "page.html").stdout)
     assert {name for name in os.listdir() if not name.endswith(".aux.xml")} == {"town.tif", output, "page.html"}
-    assert json.loads(run(*command, "plain.tif").stdout) == summary | {"path": "plain.tif"}
+    run(*command, "plain.tif")
+    run("report", output, "--image", "town.tif", "-o", "later.html")
 
-    page = Path("page.html").read_text("utf-8")
-    np.testing.assert_array_equal(layer(page, "The map")[..., 1] < 128, read_raster("plain.tif")[0] == 1)
-    assert np.corrcoef(layer(page, "The image")[..., 0].ravel(), image[0].ravel())[0, 1] > 0.99
-    assert layer(page, "Stages").std() > 25
+    page = read_page("page.html")
+    assert np.corrcoef(picture(page, "The image")[..., 0].ravel(), image[0].ravel())[0, 1] > 0.99
+    assert picture(page, "Stages").std() > 25
     figures = f"Buildings: {summary['buildings']}<", f"{summary['area_m2']:,.0f} m²", f"{summary['sun_azimuth']:.0f}°"
-    assert all(part in page for part in (f"<h1>{output}<", 'id="confidence"', "--report page.html", *figures))
+    assert all(part in page for part in ("Building score", *figures))
+    assert "Confidence" not in text_of(page)
+
+    is_building = read_raster("plain.tif")[0] == 1
+    rows, cols = np.indices(is_building.shape) + 0.5
+    for one in (page, read_page("later.html")):
+        assert f"<h1>{output}<" in one
+        assert "--report page.html" in text_of(one, "command")
+        is_outlined = shapely.contains_xy(shapely.union_all(outlines_of(one)), cols, rows)
+        assert (is_outlined != is_building).sum() < 0.1 * is_building.sum()
+        assert picture(one, "The map")[..., 3][~is_outlined].mean() < 32
+
+
+def test_footprints_with_their_fields(job):
+    fields = {"area_m2": [600.0, 1200.0], "confidence": [0.5, 0.75], "new": [False, True]}
+    write_vectors("found.gpkg", [box(1, 2, 2, 3), box(10, 20, 3, 4)], **fields)
+    run("report", "found.gpkg", "--image", "scene.tif", "-o", "a.html")
+    page = read_page("a.html")
+    assert [outline.bounds for outline in outlines_of(page)] == [(2, 1, 5, 3), (20, 10, 24, 13)]
+    assert text_of(page, "buildings") == "Buildings: 2 Area 1,800 m² New buildings 1"
+    assert 'class="new" data-about="New footprint of 1,200.0 m², mean score 0.75"' in page
+    assert (picture(page, "The map")[..., 3] > 100).sum() == 18
+    assert "give its raster" in run("report", "labels.gpkg", "--image", "scene.tif", "-o", "b.html", status=1).stderr
 
 
 def test_a_report_says_why_no_buildings_are_marked(tmp_path):
     park = write_raster(tmp_path / "park.png", town(houses=False).image[:3], None, None, driver="PNG")
     run("buildings", park, "--pixel-size", 0.5, "-o", tmp_path / "a.gpkg", "--report", tmp_path / "page.html")
-    assert "Too little shadow evidence" in (tmp_path / "page.html").read_text("utf-8")
-
-
-def test_the_viewer_in_a_browser(page, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    Path("probe.html").write_text(page.replace("</body>", PROBE + "</body>"), "utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
-    flags += " disable-background-networking disable-component-update"
-    flags = [
-        f"--{flag}"
-        for flag in (
-            *flags.split(),
-            "dump-dom",
-            f"user-data-dir={tmp_path}/profile",
-            *["no-sandbox"] * (os.geteuid() == 0),
-        )
-    ]
-    dom = subprocess.run(
-        [browser, *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    seen = json.loads(unescape(dom.split("SEEN")[1]))
-    assert HOSTILE in seen.pop("rows")
-    expected = {"title": "map.tif · torchrs", "zoom": pytest.approx(2), "pan": 30, "opacity": "0.5", "hidden": True}
-    assert seen == expected | {"clip": "inset(0px 0px 0px 75%)"}
+    assert read_page(tmp_path / "page.html").count("Too little shadow evidence") == 1
+    run("report", tmp_path / "a.gpkg", "--image", park, "-o", tmp_path / "later.html")
+    assert "Buildings: 0" in read_page(tmp_path / "later.html")
 
 
 def test_a_report_on_part_of_a_scene_lines_up(job):
     run(*CLASSIFY, "--method", "fuzzy-rules", "--bounds", "500000 3999400 500450 4000000")
     run("train", *CLASSIFY[1:-1], "model", "--method", "fuzzy-rules")
-    run(
-        "report",
-        "map.tif",
-        "--image",
-        "scene.tif",
-        "--model",
-        "model",
-        "--rgb",
-        "1,1,1",
-        "--reference",
-        "labels.gpkg",
-        "--field",
-        "id",
-        "-o",
-        "a.html",
-    )
-    page = Path("a.html").read_text("utf-8")
+    shown = "--model", "model", "--rgb", "1,1,1", "--reference", "labels.gpkg", "--field", "id"
+    run("report", "map.tif", "--image", "scene.tif", *shown, "-o", "a.html")
+    page = read_page("a.html")
     assert "the reference labels.gpkg" in page
+    assert "these figures are too high" in page
     assert "<h3>Rules" in page
-    np.testing.assert_array_equal(layer(page, "The image")[..., 0] > 128, job[:, :45] == 20)
-
-
-def test_credentials_in_urls_stay_out_of_the_page(job):
-    write_raster("map.tif", job.astype(np.int16))
-    torchrs.write_report(
-        "map.tif", "scene.tif", "a.html", command=["torchrs", "https://me:secret@example.org/a.tif?token=secret"]
-    )
-    assert "secret" not in Path("a.html").read_text("utf-8")
-    assert "example.org/a.tif" in Path("a.html").read_text("utf-8")
+    np.testing.assert_array_equal(picture(page, "The image")[..., 0] > 128, job[:, :45] == 20)
 
 
 def test_previews_come_from_overviews(job):

@@ -19,7 +19,8 @@ def _name_the_subject(record: logging.LogRecord) -> bool:
 
 def _keep_warning(record: logging.LogRecord) -> bool:
     kept = _WARNINGS.get()
-    if kept is not None and record.levelno >= logging.WARNING:
+    is_about_result = not getattr(record, "is_about_machine", False)
+    if kept is not None and is_about_result and record.levelno >= logging.WARNING:
         kept.setdefault(_SUBJECT.get(), []).append(record.getMessage())
     return True
 

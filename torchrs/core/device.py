@@ -47,7 +47,9 @@ def resolve_device(device: Device = "auto", data: object = None) -> torch.device
         is_news = chosen not in verdicts.announced
         verdicts.announced.add(chosen)
     if is_news:
-        logging.getLogger("torchrs").warning(f"Using the CPU, because {chosen} does not work: {fault}.")
+        logging.getLogger("torchrs").warning(
+            f"Using the CPU, because {chosen} does not work: {fault}.", extra={"is_about_machine": True}
+        )
     return torch.device("cpu")
 
 

@@ -144,7 +144,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, _: event.Event) -> None:
         if not self.said:
             self.said = True
-            logging.getLogger("torchrs").warning(self.message)
+            logging.getLogger("torchrs").warning(self.message, extra={"is_about_machine": True})
 
     def on_end(self, _: event.Event) -> None:
         pass

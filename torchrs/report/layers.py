@@ -48,10 +48,11 @@ def image_url(picture: np.ndarray) -> str:
     return _encoded(opaque, "jpeg", quality=85, subsampling=0)
 
 
-def indexed_layer(positions: np.ndarray, colours: Sequence[str]) -> Layer:
+def indexed_layer(positions: np.ndarray, colours: Sequence[str], opacities: Sequence[int] | int = 255) -> Layer:
     """From (rows, cols) positions among some colours. The position after the last is transparent."""
     distinct = _distinct(colours)
     palette = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in distinct] + [[0] * 4], np.uint8)
+    palette[:-1, 3] = opacities
     if len(palette) > 256:
         image = Image.fromarray(palette[positions])
     else:

@@ -58,7 +58,7 @@ function valueAt(id, col, row) {
     const channels = colour.match(/\w\w/g).map((digits) => parseInt(digits, 16));
     return Math.hypot(...channels.map((channel, at) => channel - seen[at]));
   });
-  return seen[3] < 128 ? -1 : distances.indexOf(Math.min(...distances));
+  return seen[3] < 8 ? -1 : distances.indexOf(Math.min(...distances));
 }
 
 function describePosition(col, row) {

@@ -29,6 +29,8 @@ from torchrs.report.signatures import sample_spectra
 
 # A browser pans slowly with more outlines than this, so the buildings are then filled instead.
 _MOST_OUTLINES = 30_000
+# Of other ground and of buildings, out of 255. The first is just enough for the viewer to tell it from nodata.
+_MASK_OPACITIES = (16, 150)
 _MOST_TABULATED_BANDS = 32
 
 
@@ -107,7 +109,7 @@ class Page:
         scene = pictures.on_grid(self.scene, grid)
         codes, has_code = self.map.preview(side)
         positions = pictures.class_positions(codes, has_code, legend)
-        classes = layers.indexed_layer(positions, legend.colours)
+        classes = layers.indexed_layer(positions, legend.colours, _MASK_OPACITIES if self.is_of_buildings else 255)
         confidence = self.confidence and layers.confidence_layer(pictures.on_grid(self.confidence, grid), side)
         X, y = sample_spectra(scene, self.map, legend, positions)
         content = {

@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from torchrs.accuracy.confusion import Accuracy
@@ -20,6 +21,8 @@ from torchrs.report.pictures import SIDE, image_picture, map_picture
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# A key of more classes would leave no room for their signatures.
+_MOST_KEYED = 48
 
 
 def _plain_text(function: Callable[P, T]) -> Callable[P, T]:
@@ -95,17 +98,21 @@ def draw_signatures(X: np.ndarray, y: np.ndarray, legend: Legend, bands: list[st
     axes = _canvas(axes, (9, 4))
     numbers = np.arange(1, len(bands) + 1)
     has_few_bands = len(bands) <= 16
+    # A pale class would vanish against the paper.
+    edged = [withStroke(linewidth=2.5, foreground="#00000040")]
     for code, colour in zip(legend.codes, legend.colours, strict=True):
         own = X[y == code]
         if len(own):
             low, high = np.percentile(own, [25, 75], axis=0)
             axes.fill_between(numbers, low, high, color=colour, alpha=0.15, linewidth=0)
-            axes.plot(numbers, own.mean(0), color=colour, marker="." if has_few_bands else "")
+            axes.plot(numbers, own.mean(0), color=colour, marker="." if has_few_bands else "", path_effects=edged)
+    axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if has_few_bands:
         axes.set_xticks(numbers, bands, rotation=30, ha="right")
     axes.set(xlabel="Band", ylabel="Value")
-    _draw_key(axes, legend)
+    if len(legend.codes) <= _MOST_KEYED:
+        _draw_key(axes, legend)
     return axes.figure
 
 

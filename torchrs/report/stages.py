@@ -34,7 +34,7 @@ def draw_stages(path: Path, image: np.ndarray, valid: np.ndarray, result: Buildi
         "Vegetation": marked(shown["vegetation"], (0, 1, 0)),
         "Evidence of a roof": shown["evidence"],
         "Samples": marked(shown["samples"], (1, 0, 1)),
-        "Confidence": shown["confidence"],
+        "Building score": shown["confidence"],
         "Buildings": marked(shown["buildings"], (1, 0, 0)),
     }
     figure = Figure((20, 10.5), layout="constrained")

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from dataclasses import replace
+from typing import Any
 
 from torchrs.core.privacy import file_name
 from torchrs.raster.arrays import ArrayRaster
 from torchrs.raster.datasets import Raster
+from torchrs.raster.objects import as_raster
 from torchrs.raster.scenes.mask import Mask, RasterMask
 from torchrs.raster.scenes.scene import Scene
 
@@ -17,10 +18,12 @@ _PROBE_BYTES = 2048
 
 def scene_identity(scene: Scene) -> str:
     """A checksum of the scene's grid, bands and masks, and of a sample of its bytes. No file is decoded for it."""
-    scene = scene.on_host()
     on_disk = {os.path.abspath(path): _of_file(path) for path in scene.files if os.path.isfile(path)}
     files = dict.fromkeys([band.file for band in scene.bands] + [file for file, _ in scene.needs])
     contents = {file: on_disk.get(os.path.abspath(str(file))) or _of_other(file.raster) for file in files}
+    if scene.gives_tensors:
+        # Its file only stands in for the tensor, of which no more than the sample leaves the device.
+        contents[scene.bands[0].file] = _of_other(as_raster(_thinned(scene.given)))
     is_scaled = scene.scaled is not False
     bands = [(contents[band.file], band.number, is_scaled and (band.scale, band.offset)) for band in scene.bands]
     reading = scene.grid.bounds, scene.grid.extent, scene.nodata, list(map(_of_mask, scene.masks))
@@ -41,11 +44,14 @@ def _of_file(path: str) -> str:
 def _of_other(raster: Raster) -> str:
     """An array, a remote file, or a part of a file on disk."""
     if isinstance(raster, ArrayRaster):
-        row_step = max(raster.height // _PROBES, 1)
-        col_step = max(raster.width // _PROBES, 1)
-        return replace(raster, values=raster.values[:, ::row_step, ::col_step]).fingerprint()
+        return ArrayRaster(_thinned(raster.values)).fingerprint()
     name = str(raster)
     return file_name(name) if name.startswith(("/vsizip/", "/vsitar/")) and "://" not in name else name
+
+
+def _thinned(values: Any) -> Any:
+    rows, cols = values.shape[-2:]
+    return values[..., :: max(rows // _PROBES, 1), :: max(cols // _PROBES, 1)]
 
 
 def _of_mask(mask: Mask) -> str:
