@@ -12,10 +12,12 @@ import pytest
 import rasterio
 import torch
 from pages import read_page, rows_of, text_of
+from products import packed, sentinel2
 from scenes import box, read_raster, run, stripes, write_raster, write_vectors
 
 import torchrs
 from torchrs.core.privacy import file_name, public_command, public_message
+from torchrs.raster.scenes.bands import file_labels
 from torchrs.raster.scenes.identity import scene_identity
 
 NOT_ASSESSED = "This map was not assessed"
@@ -78,6 +80,21 @@ def test_a_model_lends_its_accuracy_to_no_map_that_it_did_not_make(model):
         shown = text_of(read_page("a.html"), "accuracy")
         assert shown.startswith(NOT_ASSESSED)
         assert reason in shown
+
+
+@pytest.mark.parametrize("kind", ["product", "bands in another order", "masked"])
+def test_other_kinds_of_training_scene_are_recognised(job, kind):
+    image = stripes()[0]
+    options = {"mask": write_raster("mask.tif", (image[0] > 950).astype(np.uint8))} if kind == "masked" else {}
+    scene = [write_raster(f"T_B0{number}.tif", band) for number, band in enumerate(image, 2)]
+    again = scene[::-1]
+    if kind == "product":
+        scene = packed(sentinel2(Path.cwd()))
+        os.mkdir("elsewhere")
+        again = shutil.copy(scene, "elsewhere")
+    model = torchrs.train(scene, "labels.gpkg", "id", method="mlc", folds=2, **options)
+    torchrs.predict(model, again, "a.tif", report="a.html", **options)
+    assert f"Accuracy: {model.validation.overall:.1%}" in text_of(read_page("a.html"), "accuracy")
 
 
 def test_a_released_model_does_not_know_its_scene(tmp_path):
@@ -150,6 +167,10 @@ def test_a_map_keeps_how_it_was_made_and_no_folder(job, tmp_path):
 )
 def test_a_command_keeps_no_folder_and_no_credential(typed, kept):
     assert public_command(shlex.split(typed)) == kept
+
+
+def test_bands_are_not_named_after_a_token():
+    assert file_labels([f"https://example.org/{name}.tif?token=secret.1" for name in ("B02", "B03")]) == ["B02", "B03"]
 
 
 def test_any_url_loses_its_secrets():

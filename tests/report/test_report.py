@@ -267,3 +267,17 @@ def test_clouds_do_not_darken_the_mapped_land():
     picture = image_picture(cloudy, mapped=is_land)
     np.testing.assert_array_equal(picture[20:], image_picture(torchrs.open_scene(image[:, 20:])))
     assert (picture[:20] == 255).all()
+
+
+def test_a_large_image_is_a_jpeg_and_many_buildings_are_a_mask(job, monkeypatch):
+    write_vectors("found.gpkg", [box(1, 2, 2, 3), box(10, 20, 3, 4)], area_m2=[600.0, 1200.0], confidence=[0.5, 0.7])
+    torchrs.write_report("found.gpkg", "scene.tif", "small.html")
+    monkeypatch.setattr(layers, "_MOST_LOSSLESS_PIXELS", 100)
+    monkeypatch.setattr("torchrs.report.page._MOST_OUTLINES", 1)
+    torchrs.write_report("found.gpkg", "scene.tif", "large.html")
+
+    small, large = read_page("small.html"), read_page("large.html")
+    assert 'alt="The image" src="data:image/jpeg' in large
+    assert np.abs(picture(large, "The image") - picture(small, "The image").astype(int)).mean() < 8
+    assert not outlines_of(large)
+    assert "so the mask is shown" in text_of(large, "key")

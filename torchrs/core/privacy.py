@@ -21,9 +21,10 @@ def file_name(path: object) -> str:
     """A path without its folders. Of a URL, only the host and the file's name are left."""
     text = str(path)
     if text.startswith("/vsi") and "?" in text and "://" not in text.partition("?")[0]:
-        # GDAL's form of a URL with headers: /vsicurl?header=...&url=...
+        # GDAL's form of a path with options, such as /vsicurl?header=...&url=...
         start, _, query = text.partition("?")
-        text = parse_qs(query).get("url", [start])[0]
+        options = parse_qs(query)
+        return file_name((options.get("url") or options.get("file") or [start])[0])
     url = _URL.search(text)
     if url is None:
         return _last_part(_PASSWORD.sub(r"\1=...", text))

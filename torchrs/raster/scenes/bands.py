@@ -11,6 +11,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from torchrs.core.errors import TorchrsError
+from torchrs.core.privacy import file_name
 from torchrs.raster.datasets import Dataset, Raster, explained
 from torchrs.raster.files import RasterFile
 from torchrs.raster.grid import Grid, Tile
@@ -44,7 +45,7 @@ class Band(NamedTuple):
 
 def file_labels(paths: list[str]) -> list[str]:
     """The part of each file's name that tells it from the others, such as "B04"; "" for a lone file."""
-    stems = [PurePath(path).stem for path in paths]
+    stems = [PurePath(file_name(path)).stem for path in paths]
     shared = re.sub(r"[^\W_]*$", "", os.path.commonprefix(stems))  # noqa: RUF071 (names, not paths)
     return [stem[len(shared) :] if len(paths) > 1 else "" for stem in stems]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from torchrs.core.privacy import file_name
@@ -20,7 +21,7 @@ def scene_identity(scene: Scene) -> str:
     """A checksum of the scene's grid, bands and masks, and of a sample of its bytes. No file is decoded for it."""
     on_disk = {os.path.abspath(path): _of_file(path) for path in scene.files if os.path.isfile(path)}
     files = dict.fromkeys([band.file for band in scene.bands] + [file for file, _ in scene.needs])
-    contents = {file: on_disk.get(os.path.abspath(str(file))) or _of_other(file.raster) for file in files}
+    contents = {file: on_disk.get(os.path.abspath(str(file))) or _of_other(file.raster, on_disk) for file in files}
     if scene.gives_tensors:
         # Its file only stands in for the tensor, of which no more than the sample leaves the device.
         contents[scene.bands[0].file] = _of_other(as_raster(_thinned(scene.given)))
@@ -41,12 +42,13 @@ def _of_file(path: str) -> str:
     return digest.hexdigest()
 
 
-def _of_other(raster: Raster) -> str:
+def _of_other(raster: Raster, on_disk: Iterable[str] = ()) -> str:
     """An array, a remote file, or a part of a file on disk."""
     if isinstance(raster, ArrayRaster):
         return ArrayRaster(_thinned(raster.values)).fingerprint()
     name = str(raster)
-    return file_name(name) if name.startswith(("/vsizip/", "/vsitar/")) and "://" not in name else name
+    is_inside_file = any(os.path.basename(path) in name for path in on_disk)
+    return file_name(name) if is_inside_file else name
 
 
 def _thinned(values: Any) -> Any:
