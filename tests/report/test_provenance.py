@@ -74,7 +74,9 @@ def test_a_model_lends_its_accuracy_to_no_map_that_it_did_not_make(model):
     write_raster("untagged.tif", read_raster("own.tif"))
     with rasterio.open("own.tif") as own, rasterio.open(write_raster("cut.tif", own.read()[:, :30]), "r+") as cut:
         cut.update_tags(**own.tags())
-    reasons = {"other.tif": "did not make this map", "untagged.tif": "does not record", "cut.tif": "was cut"}
+    torchrs.classify("scene.tif", "labels.gpkg", "id", method="mlc", folds=3, output="rough.tif")
+    reasons = {"other.tif": "did not make", "untagged.tif": "does not record", "cut.tif": "was cut"}
+    reasons["rough.tif"] = "other smoothing"
     for name, reason in reasons.items():
         torchrs.write_report(name, "scene.tif", "a.html", model="model", overwrite=True)
         shown = text_of(read_page("a.html"), "accuracy")

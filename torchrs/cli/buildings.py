@@ -35,5 +35,5 @@ def buildings(as_json: bool, **settings: Any) -> None:
     The bands are red, green, blue and optionally near-infrared. -p sets segmenter (slic, watershed, felzenszwalb),
     learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH) and min_area (square metres).
     """
-    result = options.call(torchrs.extract_buildings, **settings)
+    result = options.call(torchrs.extract_buildings, command=options.command_line(), **settings)
     printing.show(result.summary(), as_json, _print)

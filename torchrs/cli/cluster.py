@@ -14,5 +14,5 @@ from torchrs.model.registry import CLUSTERERS
 @options.combine(options.labels(required=False), options.params, options.features, options.mapping, options.run)
 def cluster(as_json: bool, **settings: Any) -> None:
     """Map a scene's clusters, with no labels or only a few."""
-    _, result = options.call(torchrs.cluster, **settings)
+    _, result = options.call(torchrs.cluster, command=options.command_line(), **settings)
     printing.show(result.summary(), as_json, printing.map_result)

@@ -2,7 +2,6 @@
 
 import ast
 import glob
-import inspect
 import math
 import re
 import sys
@@ -258,7 +257,7 @@ def command_line() -> list[str]:
 def call(job: Callable[..., T], *arguments: Any, **settings: Any) -> T:
     """Run a job with progress bars. Options that were not set are left out, so that its own defaults apply."""
     given = {name: value for name, value in settings.items() if value is not None and value != []}
-    if "command" in inspect.signature(job).parameters:
+    if "report" in given:
         given["command"] = command_line()
     with show_progress(sys.stderr.isatty()):
         return job(*arguments, **given)

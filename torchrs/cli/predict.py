@@ -16,7 +16,7 @@ def predict(as_json: bool, **settings: Any) -> None:
     With a folder as the output (one that exists, or a name that ends in a slash), each image or product is mapped by
     itself, to a file of its name there. --proba, --confidence and --report are then folders too.
     """
-    result = options.call(torchrs.predict, **settings)
+    result = options.call(torchrs.predict, command=options.command_line(), **settings)
     summary = result.summary()
     if "maps" not in summary:
         printing.show(summary, as_json, printing.map_result)

@@ -21,5 +21,5 @@ def report(scene: tuple[str, ...], more_images: tuple[str, ...], as_json: bool, 
 
     MAP is a raster of class codes, or the footprints that `torchrs buildings` wrote.
     """
-    options.call(torchrs.write_report, scene=[*scene, *more_images], **settings)
+    options.call(torchrs.write_report, scene=[*scene, *more_images], command=options.command_line(), **settings)
     printing.show({"path": settings["output"]}, as_json, lambda summary: click.echo(f"Report: {summary['path']}"))

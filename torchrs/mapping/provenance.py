@@ -14,9 +14,8 @@ from torchrs.raster.scenes.identity import scene_identity
 from torchrs.raster.scenes.scene import Scene
 
 _PREFIX = "TORCHRS_"
-_SAME = "same"
-_OTHER_SCENE = "other scene"
-_OTHER_SMOOTHING = "other smoothing"
+# The parts of a model's summary that may differ between its maps.
+_REPLACEABLE = ("smoothing", "smoothing_parameters", "validation")
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Provenance:
     version: str = ""
     model: str = ""  # a checksum
     size: str = ""  # other programs copy the tags to a part of a map
-    like_training: str = ""  # whether the scene and the smoothing are those that the model was validated with
+    is_training_scene: str = ""  # "yes" or "no"
 
     @classmethod
     def of(cls, model: Model, scene: Scene) -> Self:
@@ -46,7 +45,7 @@ class Provenance:
             version=__version__,
             model=_checksum(model),
             size=_size(scene.grid),
-            like_training=_likeness(model, scene),
+            is_training_scene=_is_training_scene(model, scene),
         )
 
     @classmethod
@@ -75,20 +74,19 @@ class Provenance:
             return "Its model was not validated." if model.samples else "Clusters have no labels to be tested on."
         if self.size != _size(grid):
             return "It was cut or resampled after it was made."
-        reasons = {
-            _SAME: "",
-            _OTHER_SCENE: "Its model was validated on another scene, or with other bounds, bands or masks.",
-            _OTHER_SMOOTHING: "Its model was validated with other smoothing.",
-        }
-        return reasons.get(self.like_training, "Its model does not record which scene it was validated on.")
+        if model.origin is None:
+            return "Its model does not record which scene it was validated on."
+        if self.is_training_scene != "yes":
+            return "Its model was validated on another scene, or with other bounds, bands or masks."
+        if self.smoothing != model.origin.smoothing:
+            return "Its model was validated with other smoothing."
+        return ""
 
 
-def _likeness(model: Model, scene: Scene) -> str:
+def _is_training_scene(model: Model, scene: Scene) -> str:
     if model.origin is None:
         return ""
-    if scene_identity(scene) not in model.origin.identities:
-        return _OTHER_SCENE
-    return _SAME if describe_smoothing(model.smoother) == model.origin.smoothing else _OTHER_SMOOTHING
+    return "yes" if scene_identity(scene) in model.origin.identities else "no"
 
 
 def _describe_method(model: Model) -> str:
@@ -101,8 +99,8 @@ def _describe_method(model: Model) -> str:
 
 
 def _checksum(model: Model) -> str:
-    """It covers the parameters, the training pixels and the validation, and lasts when the smoothing is replaced."""
-    summary = {key: value for key, value in model.summary().items() if not key.startswith("smoothing")}
+    """Of the method, its parameters and the training pixels."""
+    summary = {key: value for key, value in model.summary().items() if key not in _REPLACEABLE}
     text = json.dumps([summary, model.bands.mean.tolist()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
