@@ -1,7 +1,7 @@
 """The default model: a classifier of each pixel's bands, pooled with one of its surroundings, and then smoothed.
 
 Held-out samples set the weights of the pool and the strength of the smoothing, as far as they can be trusted to.
-Labels that were drawn inside regions show no edges, where the surroundings mislead, so they can only lower the weight
+Labels that were drawn inside regions show no edges, where the surroundings mislead, so they can hardly raise the weight
 of the surroundings.
 """
 
@@ -146,8 +146,9 @@ def _priors(holdout: Holdout) -> list[Weight]:
     shares = Weight(1.0, 0.25)
     if holdout.shows_edges:
         return [Weight(0.5, 0.15, least=0.25), Weight(0.5, 0.15), shares]
-    most = 0.25 if _is_coarse(holdout.samples.scene.grid) else 0.5
-    return [Weight(0.5, 0.1, least=0.5), Weight(most, 0.03, most=most), shares]
+    if _is_coarse(holdout.samples.scene.grid):
+        return [Weight(0.5, 0.1, least=0.5), Weight(0.25, 0.04, most=0.5), shares]
+    return [Weight(0.5, 0.1, least=0.35), Weight(0.5, 0.04, most=0.5), shares]
 
 
 def _is_coarse(grid: Grid) -> bool:

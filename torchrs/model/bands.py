@@ -8,7 +8,6 @@ import numpy as np
 from torchrs.core.errors import TorchrsError
 from torchrs.raster.scenes.bands import Band, positions_of
 from torchrs.raster.scenes.scene import Scene
-from torchrs.samples.landmarks import is_among, landmarks_of
 from torchrs.samples.samples import Samples
 
 log = logging.getLogger("torchrs")
@@ -32,7 +31,6 @@ class TrainingBands:
     deviation: np.ndarray
     roles: tuple[str, ...]  # "" where unknown
     days: tuple[float, ...]  # of a time series; otherwise none
-    landmarks: tuple[np.ndarray, ...] = ()  # of each training scene; none for clusters and in formats 1 and 2
 
     @classmethod
     def of(cls, scene: Scene, X: np.ndarray) -> "TrainingBands":
@@ -50,7 +48,7 @@ class TrainingBands:
     def of_samples(cls, samples: Samples, weights: np.ndarray | None) -> "TrainingBands":
         """`weights` say how much of the scene each sample stands for, which makes their mean nearer to the scene's."""
         mean = np.average(samples.X.astype(np.float64), 0, weights)
-        return replace(cls.of(samples.scene, samples.X), mean=mean, landmarks=landmarks_of(samples))
+        return replace(cls.of(samples.scene, samples.X), mean=mean)
 
     @property
     def titles(self) -> list[str]:
@@ -145,18 +143,18 @@ class TrainingBands:
         scores = (pixels - self.mean) / deviation
         return scores.clip(-10, 10).sum(0)
 
-    def drift_scores(self, scene: Scene, scores: np.ndarray) -> np.ndarray:
-        """(bands,) a scene's mean z-scores, or zeros for a training scene: labels need not have their scene's mean."""
-        is_itself = np.abs(scores).max() > _SHIFT and is_among(scene, self.landmarks)
-        return np.zeros_like(scores) if is_itself else scores
-
     @staticmethod
-    def warn_of_drift(shares: np.ndarray, scores: np.ndarray, names: list[str]) -> None:
+    def is_shifted(scores: np.ndarray) -> bool:
+        """Whether a scene's (bands,) mean z-scores are far from those of the training data."""
+        return bool(np.abs(scores).max() > _SHIFT)
+
+    @classmethod
+    def warn_of_drift(cls, shares: np.ndarray, scores: np.ndarray, names: list[str]) -> None:
         """Point out a scene that is far from the training data, by each band's share outside and mean z-score."""
         shifts = np.abs(scores)
         if shares.max() > _OUTSIDE:
             sign = f"{shares.max():.0%} of the pixels lie outside the training data's range in {names[shares.argmax()]}"
-        elif shifts.max() > _SHIFT:
+        elif cls.is_shifted(scores):
             sign = f"The mean of {names[shifts.argmax()]} is {shifts.max():.1f} standard deviations from training's"
         else:
             return

@@ -44,13 +44,14 @@ def read_parts(path: PathLike) -> dict[str, Any]:
         _add_roles_and_days(parts["inputs"])
     if header["format"] <= 2:
         _add_smoothing_and_weights(parts)
+    # Formats 1 and 2 did not record what a model was trained on.
+    parts.setdefault("origin", None)
     return parts
 
 
 def _add_smoothing_and_weights(parts: dict[str, Any]) -> None:
-    """Formats 1 and 2 had no context, smoother, calibration, sieve or landmarks, and no weights in validation."""
+    """Formats 1 and 2 had no context, smoother, calibration, sieve or origin, and no weights in validation."""
     parts |= {"context": None, "smoother": None, "calibration": None, "min_area": None}
-    parts["inputs"]["landmarks"] = ()
     matrix = parts["validation"]
     if matrix is not None:
         parts["validation"] = {"matrix": matrix, "weights": np.ones(len(matrix))}

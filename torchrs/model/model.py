@@ -23,6 +23,7 @@ from torchrs.model.bands import TrainingBands
 from torchrs.model.calibration import Calibration
 from torchrs.model.context import Context
 from torchrs.model.file import write_parts
+from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.smoothing import smoother_name
 from torchrs.patches.sizes import MinArea
@@ -51,6 +52,7 @@ class Model:
     context: Context | None = None  # the default model's classifier of the surroundings
     smoother: Any = None
     calibration: Calibration | None = None
+    origin: Origin | None = None  # None in a file of format 1 or 2
     min_area: MinArea | None = None  # the smallest patch of its maps
 
     @property
@@ -162,6 +164,7 @@ class Model:
             "context": _fields(self.context),
             "smoother": self.smoother,
             "calibration": _fields(self.calibration),
+            "origin": _fields(self.origin),
             "min_area": self.min_area and str(self.min_area),
         }
         write_parts(path, parts, overwrite)
@@ -181,6 +184,7 @@ class Model:
             context=parts["context"] and Context(**parts["context"]),
             smoother=parts["smoother"],
             calibration=parts["calibration"] and Calibration(**parts["calibration"]),
+            origin=parts["origin"] and Origin(**parts["origin"]),
             min_area=MinArea.parse(parts["min_area"]) if parts["min_area"] is not None else None,
         )
 

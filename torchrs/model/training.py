@@ -15,6 +15,7 @@ from torchrs.model.bands import TrainingBands
 from torchrs.model.calibration import Calibration
 from torchrs.model.held_out import classified, in_windows, most_tests, opinion_of
 from torchrs.model.model import Model
+from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.recipe import Recipe
 from torchrs.model.sieved_validation import sieved_validation
@@ -75,7 +76,8 @@ def fit_model(
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
     parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
-    return Model(*parts, absolute(samples.files), context, smoother, calibration, min_area)
+    origin = Origin.of(samples, smoother)
+    return Model(*parts, absolute(samples.files), context, smoother, calibration, origin, min_area)
 
 
 def _also_for_mrf(

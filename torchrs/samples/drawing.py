@@ -86,7 +86,7 @@ def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0,
         cause = "all its pixels are nodata" if code in on_nodata else "it has no pixel of its own in the scene"
         effect = "will not be in the map" if is_alone else "gets no samples from this scene"
         log.warning(f"Class {names.title(code)} {effect}: {cause}.")
-    return replace(samples, legend=names.only(codes), files=scene.files + options.files)
+    return replace(samples, legend=names.only(codes), files=scene.files + options.files, labels=(str(labels),))
 
 
 def draw_unlabelled(scene: Scene, count: int, code: int, seed: int, halo: int = 0) -> Samples:
