@@ -45,9 +45,10 @@ _WIDE_SIGMAS = (1, 3, 8, 16)
 _MOST_BANDS_WIDE = 16
 # The strengths of smoothing to try. The first stands unless another wins at this level of significance.
 _STRENGTHS = (2.0, 0.75, 0.0)
+_COARSE_STRENGTHS = (1.25, 0.5, 0.0)
 _SIGNIFICANCE = 0.2
 # The bands tell a class well if they alone give it this F1.
-_CLEAR_F1 = 0.8
+_CLEAR_F1 = 0.7
 
 
 class Fitted(NamedTuple):
@@ -90,7 +91,8 @@ def fit_automatic(
     offsets = share_offsets(holdout, codes)
     usual = priors[0].usual, priors[1].usual, tuple(offsets.tolist())
     context = Context(pyramid, to_numpy(scale), fit_context(everyone), *usual, (True,) * len(codes))
-    smoothers = [MRF(strength) if strength else None for strength in _STRENGTHS]
+    strengths = _COARSE_STRENGTHS if _is_coarse(samples.scene.grid) else _STRENGTHS
+    smoothers = [MRF(strength) if strength else None for strength in strengths]
     if not recipe.smoothing.is_open:
         smoothers = [recipe.smoothing.smoother]
     if not trials.has_folds:
