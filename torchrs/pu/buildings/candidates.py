@@ -1,6 +1,7 @@
 """Candidate roofs: every region of a likely size that arises as segments merge, under several notions of likeness."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +21,19 @@ class _Likeness(NamedTuple):
     lightness: float  # within colour
 
 
+class _Part(NamedTuple):
+    """The candidates of one tree."""
+
+    tree: merge_tree.Tree
+    chosen: np.ndarray  # the nodes that are candidates
+    place: slice  # where they are among all candidates
+
+
 # The last looks mostly at hue, which joins the sunny and the shaded slope of a roof.
 _LIKENESSES = (_Likeness(1.0, 0.0, 1.0), _Likeness(0.0, 1.0, 1.0), _Likeness(0.3, 1.0, 0.2))
 _SMALLEST_M2, _LARGEST_M2 = 12, 100_000
 # The directions in which a candidate's extent is measured.
-_ANGLES = np.arange(48) * (2 * math.pi / 48)
+_ANGLES = np.linspace(0, 2 * math.pi, merge_tree.DIRECTIONS, endpoint=False)
 
 
 class Candidates:
@@ -46,41 +55,39 @@ class Candidates:
         edge = to_numpy(strength)
         smallest = _SMALLEST_M2 / pixel_size**2
         largest = _LARGEST_M2 / pixel_size**2
-        # Each tree, with those of its nodes that are candidates.
-        self._trees: list[tuple[merge_tree.Tree, np.ndarray]] = []
+        self._trees: list[_Part] = []
+        count = 0
         for likeness in _LIKENESSES:
-            tones = to_numpy(colour) * [likeness.lightness, 1, 1]
+            tones = to_numpy(colour) * np.float32([likeness.lightness, 1, 1])
             tree = merge_tree.merge(ends, length, edge, area, tones, likeness.edge, likeness.colour, largest)
-            areas = _at_leaves(tree, area[:, None])
-            merge_tree.sum_upwards(tree.parent, areas)
-            self._trees.append((tree, np.flatnonzero(areas[:, 0] >= smallest)))
-        self.area = self.total(segments.area[None])[0]
+            chosen = np.flatnonzero(tree.area >= smallest).astype(np.uint32)
+            self._trees.append(_Part(tree, chosen, slice(count, count + len(chosen))))
+            count += len(chosen)
+        self.area = self._on_device(np.concatenate([tree.area[chosen] for tree, chosen, _ in self._trees]))
 
-    def _columns(self, parts: list[np.ndarray]) -> Tensor:
-        """(columns, rows) float32 on the device, from (rows, columns) parts on the host."""
-        return to_tensor(np.concatenate(parts), self.segments.area.device).T.float().contiguous()
+    def _on_device(self, values: np.ndarray) -> Tensor:
+        return to_tensor(values, self.segments.area.device)
 
     def total(self, values: Tensor, closed: Tensor | None = None) -> Tensor:
         """(columns, candidates) sums of (columns, segments), minus (columns, borders) `closed` at inner borders."""
-        leaves = to_numpy(values.T.contiguous())
-        borders = None if closed is None else to_numpy(closed.T.contiguous())
-        parts = []
-        for tree, chosen in self._trees:
-            sums = _at_leaves(tree, leaves)
-            if borders is not None:
-                merge_tree.subtract_closed(tree.closing, borders, sums)
-            merge_tree.sum_upwards(tree.parent, sums)
-            parts.append(sums.take(chosen, 0))
-        return self._columns(parts)
+        out = np.empty((len(values), len(self.area)), np.float32)
+        for start in range(0, len(values), merge_tree.COLUMNS):
+            columns = slice(start, start + merge_tree.COLUMNS)
+            nodes = _as_rows(values[columns], 2 * self.segments.count)
+            borders = nodes[:0] if closed is None else _as_rows(closed[columns], closed.shape[1])
+            for tree, chosen, place in self._trees:
+                own = nodes[: len(tree.area) + 1]
+                merge_tree.sum_upwards(tree.children, tree.closing, own, borders, chosen, out[columns, place])
+        return self._on_device(out)
 
     def mean(self, values: Tensor) -> Tensor:
         """(columns, candidates) means of (columns, segments) over each candidate's pixels."""
-        return self.total(values * self.segments.area) / self.area
+        return self.total(values * self.segments.area).div_(self.area)
 
     def outline(self, first: Tensor, second: Tensor) -> Tensor:
         """(columns, candidates) sums over outlines, of (columns, borders) as seen from either segment of a border."""
         own = first.new_zeros(len(first), self.segments.count)
-        for values, end in zip((first, second), self.segments.ends.T.contiguous(), strict=True):
+        for values, end in zip((first, second), self.segments.ends.T, strict=True):
             add_at(own, end, values)
         return self.total(own, first + second)
 
@@ -88,50 +95,37 @@ class Candidates:
         """(2, candidates) the sides of the smallest rectangle around each, at any angle."""
         directions = np.stack([np.sin(_ANGLES), np.cos(_ANGLES)]).astype(np.float32)
         reach = merge_tree.extents(to_numpy(self.segments.labels), self.segments.count, directions)
-        parts = []
-        for tree, chosen in self._trees:
-            nodes = _at_leaves(tree, reach, -np.inf, np.float32)
-            merge_tree.max_upwards(tree.parent, nodes)
-            parts.append(nodes.take(chosen, 0))
-        extents = to_tensor(np.concatenate(parts), self.area.device)
-        # Half a turn apart lie the two ends of a side, and a quarter turn apart the two sides of a rectangle.
-        forwards, backwards = extents.view(-1, 2, 2, len(_ANGLES) // 4).unbind(1)
-        sides = forwards + backwards + 1
-        best = (sides[:, 0] * sides[:, 1]).argmin(1)
-        return sides[torch.arange(len(best), device=best.device), :, best].T
+        out = np.empty((2, len(self.area)), np.float32)
+        for tree, chosen, place in self._trees:
+            merge_tree.boxes(tree.children, self.segments.count, reach, chosen, out[:, place])
+        return self._on_device(out)
 
-    def _from_above(self, values: Tensor) -> list[np.ndarray]:
-        """For each tree, (nodes, columns) sums of (columns, candidates) over the candidates that hold a node."""
-        by_tree = values.cpu().split([len(chosen) for _, chosen in self._trees], 1)
-        results = []
-        for (tree, chosen), own in zip(self._trees, by_tree, strict=True):
-            sums = np.zeros((len(tree.parent), len(values)))
-            sums[chosen] = to_numpy(own).T
-            merge_tree.sum_downwards(tree.parent, sums)
-            results.append(sums)
-        return results
+    def _from_above(self, values: Tensor) -> Iterator[np.ndarray]:
+        """For each tree, (columns, nodes + 1) sums of (columns, candidates) over the candidates that hold a node."""
+        on_host = to_numpy(values.float())
+        for tree, chosen, place in self._trees:
+            sums = np.empty((len(values), len(tree.area) + 1), np.float32)
+            merge_tree.sum_downwards(tree.children, chosen, on_host[:, place], sums)
+            yield sums
 
     def covering(self, values: Tensor) -> Tensor:
         """(trees, columns, segments) sums of (columns, candidates) over the candidates that hold each segment."""
-        return torch.stack([self._columns([sums[: self.segments.count]]) for sums in self._from_above(values)])
+        return self._on_device(np.stack([sums[:, : self.segments.count] for sums in self._from_above(values)]))
 
     def spanning(self, values: Tensor) -> Tensor:
         """(trees, borders) sums of (candidates,) over the candidates that hold both sides of each border."""
-        sums = []
-        for (tree, _), above in zip(self._trees, self._from_above(values[None]), strict=True):
-            sums.append(np.where(tree.closing >= 0, above[tree.closing, 0], 0))
-        return to_tensor(np.stack(sums), values.device, torch.float32)
+        pairs = zip(self._trees, self._from_above(values[None]), strict=True)
+        return self._on_device(np.stack([sums[0].take(part.tree.closing) for part, sums in pairs]))
 
     @property
     def tree(self) -> Tensor:
         """(candidates,) the tree of each."""
-        counts = [len(chosen) for _, chosen in self._trees]
-        return to_tensor(np.repeat(np.arange(len(counts)), counts), self.area.device)
+        counts = [len(part.chosen) for part in self._trees]
+        return self._on_device(np.repeat(np.arange(len(counts)), counts))
 
 
-def _at_leaves(tree: merge_tree.Tree, leaves: np.ndarray, fill: float = 0, dtype: type = np.float64) -> np.ndarray:
-    """(nodes, columns) that hold (segments, columns) at the leaves, and `fill` at the other nodes."""
-    nodes: np.ndarray = np.empty((len(tree.parent), leaves.shape[1]), dtype)
-    nodes[: len(leaves)] = leaves
-    nodes[len(leaves) :] = fill
-    return nodes
+def _as_rows(values: Tensor, rows: int) -> np.ndarray:
+    """(rows, COLUMNS) on the host, which starts with the transpose of (columns, items) and is otherwise 0."""
+    table = np.zeros((rows, merge_tree.COLUMNS), np.float32)
+    merge_tree.transpose(to_numpy(values.float().contiguous()), table)
+    return table

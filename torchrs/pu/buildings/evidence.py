@@ -66,7 +66,7 @@ def roof_terms(measured: Measurements, ground_yellow: float) -> Terms:
 def _shape_terms(measured: Measurements) -> Terms:
     segments = measured.segments
     candidates = measured.candidates
-    chord = segments.normal.norm(dim=1)
+    chord = segments.chord
     sharpness = measured.strength**2 / (measured.strength**2 + 1)
     faintness = (-measured.strength / 0.6).exp()
     borders = chord * torch.stack([torch.ones_like(chord), sharpness, faintness, *measured.squareness])
@@ -128,13 +128,13 @@ def shadow_terms(measured: Measurements, azimuth: float) -> Terms:
     cast = segments.along(shadow(darkest_behind, measured.radiometry))
     deep = segments.along(deep_shadow(darkest_behind, measured.radiometry))
     ahead = segments.along((darkest_in_front + 0.05).log_())
-    chord = segments.normal.norm(dim=1)
+    chord = segments.chord
 
     def seen_from(facing: Tensor, neighbour: Tensor) -> Tensor:
         """What a border adds to an outline. `facing` is its width across the light, and negative on the sunny side."""
         far = facing.clamp(min=0)
         near = (-facing).clamp(min=0)
-        plants = measured.vegetation[neighbour]
+        plants = measured.vegetation.index_select(0, neighbour)
         return torch.stack([chord, far, far * cast, far * plants, near, near * deep, near * ahead])
 
     first, second = segments.ends.T

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import label
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+
+from torchrs.pu.buildings.unions import components
 
 # Anything smaller is a part of the building that it touches.
 _PART_M2 = 40
@@ -37,10 +37,7 @@ class Graph(NamedTuple):
 
     def components(self, joined: np.ndarray) -> np.ndarray:
         """(segments,) the number of each one's group, where (borders,) says which neighbours are joined."""
-        count = len(self.area)
-        links = coo_array((np.ones(joined.sum(), bool), self.ends[joined].T), shape=(count, count))
-        _, groups = connected_components(links, directed=False)
-        return groups.astype(np.int64)
+        return components(len(self.area), self.ends, joined)
 
     def within(self, chosen: np.ndarray) -> np.ndarray:
         """(borders,) whether both sides are among the (segments,) chosen."""

@@ -8,110 +8,142 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrs.ops.jit import inline, serial
+from torchrs.ops.simd import load, maximum, narrow, pointer, store
+
+# Sums over a tree take this many columns at once, as one vector a node.
+COLUMNS = 8
+# A region's extent is measured in this many directions, which are three vectors.
+DIRECTIONS = 48
 
 
 class Tree(NamedTuple):
     """Strictly it is a forest, because regions stop growing at a size limit."""
 
-    parent: np.ndarray  # (nodes,) -1 at a root
-    closing: np.ndarray  # (borders,) the first node that holds both sides of a border, or -1
+    children: np.ndarray  # (nodes - segments, 2) of the nodes after the segments
+    closing: np.ndarray  # (borders,) the first node that holds both sides of a border, or the number of nodes
+    area: np.ndarray  # (nodes,)
 
 
-# The columns of a border's sums. In a region's row, the mean colour follows the area.
-_LENGTH, _EDGE = 0, 1
+# In a region's row, the mean colour follows the area.
 _AREA = 0
+# The rows of the table of live borders, and of their sums.
+_LOW, _HIGH, _NAME = 0, 1, 2
+_LENGTH, _EDGE = 0, 1
 
 
 @inline
-def _join_parallel(ends: np.ndarray, sums: np.ndarray, live: np.ndarray, heir: np.ndarray, table: np.ndarray) -> int:
-    """Fold borders between the same two regions into one, which moves to the front of `live`. Returns their count.
+def _costs(
+    live: np.ndarray, sums: np.ndarray, regions: np.ndarray, by_edge: float, by_colour: float, costs: np.ndarray
+) -> None:
+    """The squared cost of merging across each of the first borders."""
+    for at in range(len(costs)):
+        a, b = live[_LOW, at], live[_HIGH, at]
+        distance = np.float32(0)
+        for channel in range(1, 4):
+            distance += (regions[a, channel] - regions[b, channel]) ** 2
+        length = sums[_LENGTH, at]
+        contrast = np.float32(1e-3) * length + by_edge * sums[_EDGE, at] + by_colour * np.sqrt(distance) * length
+        # Small regions go first, and so do those that share much of their outline.
+        product = regions[a, _AREA] * regions[b, _AREA]
+        costs[at] = contrast**2 * product / ((regions[a, _AREA] + regions[b, _AREA]) * length**3)
 
-    `table` is room for a hash table from a pair of regions to its first border, which is the `heir` of the others.
+
+@inline
+def _copy_border(live: np.ndarray, sums: np.ndarray, source: int, target: int) -> None:
+    for row in range(3):
+        live[row, target] = live[row, source]
+    for row in range(2):
+        sums[row, target] = sums[row, source]
+
+
+@inline
+def _join_parallel(live: np.ndarray, sums: np.ndarray, changed: np.ndarray, heir: np.ndarray, table: np.ndarray) -> None:
+    """Fold changed borders between the same two regions into the first, their `heir`. The others get equal ends.
+
+    `table` is room for a hash table from a pair of regions to its first border.
     """
     size = 16
-    while size < 2 * len(live):
+    while size < 4 * len(changed):
         size *= 2
     table[:size] = -1
-    kept = 0
-    for border in live:
-        a, b = ends[border, 0], ends[border, 1]
-        slot = ((a * 2654435761 + b * 40503) >> 4) & (size - 1)
-        while table[slot] >= 0 and (ends[table[slot], 0] != a or ends[table[slot], 1] != b):
-            slot = (slot + 1) & (size - 1)
+    for at in changed:
+        a, b = live[_LOW, at], live[_HIGH, at]
+        slot = ((np.int64(a) * 2654435761 >> 12) + np.int64(b) * 40503) & (size - 1)
         earlier = table[slot]
+        while earlier >= 0 and (live[_LOW, earlier] != a) | (live[_HIGH, earlier] != b):
+            slot = (slot + 1) & (size - 1)
+            earlier = table[slot]
         if earlier < 0:
-            table[slot] = border
-            live[kept] = border
-            kept += 1
+            table[slot] = at
         else:
-            heir[border] = earlier
-            sums[earlier, _LENGTH] += sums[border, _LENGTH]
-            sums[earlier, _EDGE] += sums[border, _EDGE]
-    return kept
+            heir[live[_NAME, at]] = live[_NAME, earlier]
+            sums[_LENGTH, earlier] += sums[_LENGTH, at]
+            sums[_EDGE, earlier] += sums[_EDGE, at]
+            live[_LOW, at] = b
 
 
 @serial
 def _merge(
-    ends: np.ndarray, sums: np.ndarray, regions: np.ndarray, by_edge: float, by_colour: float, largest: float
+    live: np.ndarray, sums: np.ndarray, regions: np.ndarray, by_edge: float, by_colour: float, largest: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Tree`'s fields. It overwrites `ends` and `sums`, and `regions` has room for the nodes to come."""
-    nodes = len(regions) // 2
-    count = len(ends)
-    parent = np.full(len(regions), -1)
-    closing = np.full(count, -1)
-    heir = np.arange(count)
-    live = np.arange(count)
-    table = np.empty(4 * count + 16, np.int64)
-    cheapest = np.empty(len(regions))
-    choice = np.empty(len(regions), np.int64)
+    """`Tree`'s children and closing. It overwrites `live` and `sums`, and `regions` has room for the nodes to come."""
+    segments = nodes = len(regions) // 2
+    count = live.shape[1]
+    children = np.empty((segments, 2), np.uint32)
+    successor = np.arange(len(regions), dtype=np.uint32)
+    closing = np.full(count, len(regions), np.uint32)
+    heir = np.arange(count, dtype=np.uint32)
+    table = np.empty(8 * count + 16, np.int32)
+    costs = np.empty(count, np.float32)
+    cost_bits = costs.view(np.uint32)
+    listed = np.empty(count + 1, np.uint32)
+    # The cost's bits above the border's place, so that the least of these is a region's choice.
+    unchosen = np.iinfo(np.int64).max
+    choice = np.full(len(regions), unchosen)
     while count:
-        # Each region chooses its cheapest border.
-        for border in live[:count]:
-            cheapest[ends[border, 0]] = np.inf
-            cheapest[ends[border, 1]] = np.inf
-        for border in live[:count]:
-            a, b = ends[border, 0], ends[border, 1]
-            distance = 0.0
-            for channel in range(1, regions.shape[1]):
-                distance += (regions[a, channel] - regions[b, channel]) ** 2
-            length = sums[border, _LENGTH]
-            contrast = 1e-3 + by_edge * sums[border, _EDGE] / length + by_colour * np.sqrt(distance)
-            # Small regions go first, and so do those that share much of their outline.
-            size = regions[a, _AREA] * regions[b, _AREA] / (regions[a, _AREA] + regions[b, _AREA])
-            cost = contrast * np.sqrt(size / length)
-            for end in (a, b):
-                if cost < cheapest[end]:
-                    cheapest[end] = cost
-                    choice[end] = border
+        _costs(live, sums, regions, by_edge, by_colour, costs[:count])
+        for at in range(count):
+            key = np.int64(cost_bits[at]) << 32 | at
+            for end in (live[_LOW, at], live[_HIGH, at]):
+                choice[end] = min(choice[end], key)
 
         # Two regions that chose the same border become a new node.
-        for border in live[:count]:
-            a, b = ends[border, 0], ends[border, 1]
-            if choice[a] == border and choice[b] == border:
-                parent[a] = parent[b] = nodes
-                regions[nodes, _AREA] = regions[a, _AREA] + regions[b, _AREA]
-                share = regions[a, _AREA] / regions[nodes, _AREA]
-                for channel in range(1, regions.shape[1]):
-                    regions[nodes, channel] = share * regions[a, channel] + (1 - share) * regions[b, channel]
-                nodes += 1
+        found = 0
+        for at in range(count):
+            listed[found] = at
+            found += choice[live[_LOW, at]] == choice[live[_HIGH, at]]
+        first_new = nodes
+        for at in listed[:found]:
+            a, b = live[_LOW, at], live[_HIGH, at]
+            children[nodes - segments, 0] = a
+            children[nodes - segments, 1] = b
+            closing[live[_NAME, at]] = successor[a] = successor[b] = nodes
+            regions[nodes, _AREA] = regions[a, _AREA] + regions[b, _AREA]
+            share = regions[b, _AREA] / regions[nodes, _AREA]
+            for channel in range(1, 4):
+                regions[nodes, channel] = regions[a, channel] + share * (regions[b, channel] - regions[a, channel])
+            nodes += 1
 
-        # Borders pass to the new nodes. A parent has a higher number than its child, and no parent is -1.
+        # Borders pass to the new nodes.
+        found = 0
+        for at in range(count):
+            a, b = successor[live[_LOW, at]], successor[live[_HIGH, at]]
+            choice[a] = choice[b] = unchosen
+            live[_LOW, at] = min(a, b)
+            live[_HIGH, at] = max(a, b)
+            listed[found] = at
+            found += (max(a, b) >= first_new) & (a != b)
+        _join_parallel(live, sums, listed[:found], heir, table)
         kept = 0
-        for border in live[:count]:
-            a, b = ends[border, 0], ends[border, 1]
-            a, b = max(a, parent[a]), max(b, parent[b])
-            if a == b:
-                closing[border] = a
-            elif max(regions[a, _AREA], regions[b, _AREA]) < largest:
-                ends[border, 0] = min(a, b)
-                ends[border, 1] = max(a, b)
-                live[kept] = border
-                kept += 1
-        count = _join_parallel(ends, sums, live[:kept], heir, table)
+        for at in range(count):
+            a, b = live[_LOW, at], live[_HIGH, at]
+            _copy_border(live, sums, at, kept)
+            kept += (a != b) & (max(regions[a, _AREA], regions[b, _AREA]) < largest)
+        count = kept
     # An heir always comes earlier than the border that it took over.
-    for border in range(len(ends)):
-        closing[border] = closing[heir[border]]
-    return parent[:nodes], closing
+    for border in range(len(closing)):
+        closing[border] = min(closing[heir[border]], nodes)
+    return children[: nodes - segments], closing
 
 
 def merge(
@@ -129,69 +161,117 @@ def merge(
     Args:
         ends: (borders, 2) the segments on either side, the lower first.
         length, strength: (borders,) their length and mean edge strength.
-        area, colour: (segments,) and (segments, channels).
+        area, colour: (segments,) and (segments, 3).
         by_edge, by_colour: the weights of edge strength and of the difference in mean colour in the cost.
         largest: a region of this area grows no more.
     """
-    regions = np.zeros((2 * len(area), 1 + colour.shape[1]))
-    regions[: len(area)] = np.column_stack([area, colour])
-    sums = np.column_stack([length, length * strength]).astype(np.float64)
-    own_ends = np.array(ends, np.int64, order="C")
-    parent, closing = _merge(own_ends, sums, regions, float(by_edge), float(by_colour), float(largest))
-    return Tree(parent, closing)
+    regions = np.empty((2 * len(area), 4), np.float32)
+    regions[: len(area), _AREA] = area
+    regions[: len(area), 1:] = colour
+    live = np.stack([*ends.T, np.arange(len(ends))], dtype=np.uint32, casting="unsafe")
+    sums = np.stack([length, length * strength], dtype=np.float32)
+    children, closing = _merge(live, sums, regions, *np.float32([by_edge, by_colour, largest]))
+    return Tree(children, closing, regions[: len(area) + len(children), _AREA].copy())
 
 
 @serial
-def sum_upwards(parent: np.ndarray, values: np.ndarray) -> None:
-    """Add each row of (nodes, columns) to all its ancestors, in place."""
-    for node, above in enumerate(parent):
-        if above >= 0:
-            for column in range(values.shape[1]):
-                values[above, column] += values[node, column]
+def transpose(columns: np.ndarray, rows: np.ndarray) -> None:
+    """Copy (columns, items) into the corner of (at least items, COLUMNS)."""
+    for item in range(columns.shape[1]):
+        for column in range(len(columns)):
+            rows[item, column] = columns[column, item]
 
 
 @serial
-def max_upwards(parent: np.ndarray, values: np.ndarray) -> None:
-    """Raise each row of (nodes, columns) to the maximum over its descendants, in place."""
-    for node, above in enumerate(parent):
-        if above >= 0:
-            source = values[node]
-            target = values[above]
-            for column in range(len(source)):
-                target[column] = max(target[column], source[column])
+def sum_upwards(
+    children: np.ndarray, closing: np.ndarray, nodes: np.ndarray, closed: np.ndarray, chosen: np.ndarray, out: np.ndarray
+) -> None:
+    """Sum the segments' rows of (nodes + 1, COLUMNS) over each node, and give (columns, chosen) of them.
+
+    Each row of (borders, COLUMNS) `closed` is taken from the nodes that hold both sides of that border.
+    """
+    segments = len(nodes) - 1 - len(children)
+    sums = pointer(nodes, 0)
+    like = narrow(np.empty(0))
+    nodes[segments:] = 0
+    for border in range(len(closed)):
+        at = closing[border] * COLUMNS
+        store(sums, at, load(sums, at, like) - load(pointer(closed, 0), border * COLUMNS, like))
+    for inner in range(len(children)):
+        at = (segments + inner) * COLUMNS
+        below = load(sums, children[inner, 0] * COLUMNS, like) + load(sums, children[inner, 1] * COLUMNS, like)
+        store(sums, at, load(sums, at, like) + below)
+    for place in range(len(chosen)):
+        for column in range(len(out)):
+            out[column, place] = nodes[chosen[place], column]
 
 
 @serial
-def sum_downwards(parent: np.ndarray, values: np.ndarray) -> None:
-    """Add each row of (nodes, columns) to all its descendants, in place."""
-    for node in range(len(parent) - 1, -1, -1):
-        if parent[node] >= 0:
-            for column in range(values.shape[1]):
-                values[node, column] += values[parent[node], column]
-
-
-@serial
-def subtract_closed(closing: np.ndarray, borders: np.ndarray, values: np.ndarray) -> None:
-    """Take each row of (borders, columns) from the node that closes that border, in place."""
-    for border, node in enumerate(closing):
-        if node >= 0:
-            for column in range(values.shape[1]):
-                values[node, column] -= borders[border, column]
+def sum_downwards(children: np.ndarray, chosen: np.ndarray, values: np.ndarray, nodes: np.ndarray) -> None:
+    """Fill (columns, nodes + 1) with the sums of (columns, chosen) values over each node and its ancestors."""
+    segments = nodes.shape[1] - 1 - len(children)
+    for column in range(len(values)):
+        sums = nodes[column]
+        sums[:] = 0
+        for place in range(len(chosen)):
+            sums[chosen[place]] = values[column, place]
+        for inner in range(len(children) - 1, -1, -1):
+            sums[children[inner, 0]] += sums[segments + inner]
+            sums[children[inner, 1]] += sums[segments + inner]
 
 
 @serial
 def extents(labels: np.ndarray, segments: int, directions: np.ndarray) -> np.ndarray:
-    """(segments, directions) how far their pixel centres reach along (2, directions) unit vectors (row, col)."""
-    reach = np.full((segments + 1, directions.shape[1]), -np.inf, np.float32)
-    down, right = directions[0], directions[1]
+    """How far the segments' pixel centres reach along (2, DIRECTIONS) unit vectors (row, col).
+
+    They are the first rows of (nodes, DIRECTIONS), which has room for any tree.
+    """
+    reach = np.empty((2 * segments + 1, DIRECTIONS), np.float32)
+    reach[: segments + 1] = -np.inf
+    down, right = pointer(directions, 0), pointer(directions, DIRECTIONS)
+    like = narrow(reach)
     rows, cols = labels.shape
+    stops = np.empty(cols + 1, np.int64)
     for row in range(rows):
-        for col in range(cols):
-            segment = labels[row, col]
-            # Only the two ends of a run of pixels can reach farthest.
-            if col == 0 or col == cols - 1 or labels[row, col - 1] != segment or labels[row, col + 1] != segment:
-                own = reach[segment]
-                y, x = np.float32(row), np.float32(col)
-                for direction in range(len(down)):
-                    own[direction] = max(own[direction], y * down[direction] + x * right[direction])
-    return reach[:segments]
+        # Only the two ends of a run of pixels can reach farthest.
+        runs = 0
+        for col in range(1, cols):
+            stops[runs] = col
+            runs += labels[row, col] != labels[row, col - 1]
+        stops[runs] = cols
+        start = 0
+        for stop in stops[: runs + 1]:
+            own = pointer(reach, labels[row, start] * DIRECTIONS)
+            for at in range(0, DIRECTIONS, 16):
+                across = load(right, at, like)
+                farthest = load(down, at, like) * row + maximum(across * start, across * (stop - 1))
+                store(own, at, maximum(load(own, at, like), farthest))
+            start = stop
+    return reach
+
+
+@serial
+def boxes(children: np.ndarray, segments: int, reach: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    """(2, chosen) the sides of the smallest rectangle around each chosen node, from the segments' `extents`."""
+    like = narrow(reach)
+    for inner in range(len(children)):
+        first = pointer(reach, children[inner, 0] * DIRECTIONS)
+        second = pointer(reach, children[inner, 1] * DIRECTIONS)
+        own = pointer(reach, (segments + inner) * DIRECTIONS)
+        for at in range(0, DIRECTIONS, 16):
+            store(own, at, maximum(load(first, at, like), load(second, at, like)))
+    # Half a turn apart lie the two ends of a side, and a quarter turn apart the two sides of a rectangle.
+    quarter = DIRECTIONS // 4
+    for place in range(len(chosen)):
+        own = pointer(reach, chosen[place] * DIRECTIONS)
+        length = own[0] + own[2 * quarter] + np.float32(1)
+        breadth = own[quarter] + own[3 * quarter] + np.float32(1)
+        least = length * breadth
+        best = 0
+        for angle in range(1, quarter):
+            length = own[angle] + own[angle + 2 * quarter] + np.float32(1)
+            breadth = own[angle + quarter] + own[angle + 3 * quarter] + np.float32(1)
+            best = angle if length * breadth < least else best
+            least = min(least, length * breadth)
+        out[0, place] = own[best] + own[best + 2 * quarter] + 1
+        out[1, place] = own[best + quarter] + own[best + 3 * quarter] + 1

@@ -66,7 +66,7 @@ class ScoredWindow(NamedTuple):
             area=to_numpy(segments.area * metres**2),
             on_rim=to_numpy(segments.rim > 0),
             ends=to_numpy(segments.ends),
-            length=to_numpy(segments.normal.norm(dim=1) * metres),
+            length=to_numpy(segments.chord * metres),
         )
         low, high = thresholds
         chosen = footprints.two_thresholds(graph, to_numpy(confidence), low, high)

@@ -16,7 +16,7 @@ def segment_features(measured: Measurements, terms: Terms, azimuth: float) -> Te
     """(features, segments): colour and texture, the same around the segment, light along the sun's line, and shape."""
     segments = measured.segments
     appearance = [*measured.colour, measured.greenness, measured.roughness]
-    surroundings = [segments.smooth(values, segments.length, rounds=2) for values in appearance]
+    surroundings = list(segments.smooth(torch.stack(appearance), segments.length, rounds=2))
     return torch.stack(appearance + surroundings + _along_sun_line(measured, azimuth) + _shape(measured, terms))
 
 
@@ -24,13 +24,12 @@ def _along_sun_line(measured: Measurements, azimuth: float) -> list[Tensor]:
     """On either side: the brightness at 3 and at 6 metres, and the most shadow within 4.5 and within 10."""
     segments = measured.segments
     down, right = (component / measured.pixel_size for component in shadow_direction(azimuth))
-    brightness = segments.smooth(measured.brightness, segments.length / 8)
-    shadow = segments.smooth(measured.shadow, segments.length / 8)
+    brightness, shadow = segments.smooth(torch.stack([measured.brightness, measured.shadow]), segments.length / 8)
     features = []
     for side in (1, -1):
         met = segments.towards([(side * metres * down, side * metres * right) for metres in _DISTANCES_METRES])
-        shadows = shadow[met]
-        features += [brightness[met[1]], brightness[met[3]], shadows[:3].amax(0), shadows.amax(0)]
+        shadows = shadow.index_select(0, met.flatten()).view_as(met)
+        features += [*(brightness.index_select(0, met[at]) for at in (1, 3)), shadows[:3].amax(0), shadows.amax(0)]
     return features
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from skimage.segmentation import felzenszwalb, slic, watershed
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from torchrs import ops
 from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.pu.buildings import adjacency
 from torchrs.pu.buildings.pixel_features import PixelFeatures
+from torchrs.pu.buildings.slic import slic
 
 _SEGMENT_METRES = 1.6
 
@@ -21,15 +22,12 @@ def segment_width(pixel_size: float) -> int:
 
 
 def _slic(pixels: PixelFeatures, width: int) -> np.ndarray:
-    colour = to_numpy(pixels.colour.permute(1, 2, 0))
-    # scikit-image scales the colours to their range, which differs between the windows of a scene.
-    compactness = 0.2 / max(float(np.ptp(colour)), 1e-3)
-    # Asking for slightly fewer keeps the rounding of the seeds' spacing the same for any size of window.
-    count = max(1, pixels.edge.numel() / (width + 0.01) ** 2)
-    return slic(colour, count, compactness, max_num_iter=4, convert2lab=False, min_size_factor=0.3)
+    return slic(to_numpy(pixels.colour.contiguous()), width)
 
 
 def _watershed(pixels: PixelFeatures, width: int) -> np.ndarray:
+    from skimage.segmentation import watershed
+
     _, flattest = max_pool2d(-pixels.edge[None], width, ceil_mode=True, return_indices=True)
     markers = np.zeros(pixels.edge.shape, np.int32)
     markers.flat[to_numpy(flattest).ravel()] = np.arange(1, flattest.numel() + 1)
@@ -37,6 +35,8 @@ def _watershed(pixels: PixelFeatures, width: int) -> np.ndarray:
 
 
 def _felzenszwalb(pixels: PixelFeatures, width: int) -> np.ndarray:
+    from skimage.segmentation import felzenszwalb
+
     return felzenszwalb(to_numpy(pixels.colour.permute(1, 2, 0)), scale=2, sigma=0, min_size=width**2 // 2)
 
 
@@ -45,11 +45,7 @@ SEGMENTERS = {"slic": _slic, "watershed": _watershed, "felzenszwalb": _felzenszw
 
 def segment(pixels: PixelFeatures, valid: Tensor, pixel_size: float, segmenter: str) -> "Segments":
     """The segments of the valid pixels."""
-    labels = to_tensor(SEGMENTERS[segmenter](pixels, segment_width(pixel_size)), valid.device, torch.int64)
-    used = _totals(labels.flatten(), valid.flatten().float(), int(labels.max()) + 1) > 0
-    count = int(used.sum())
-    new_numbers = used.cumsum(0) - 1
-    return Segments(new_numbers.take(labels).masked_fill_(~valid, count), count)
+    return Segments(SEGMENTERS[segmenter](pixels, segment_width(pixel_size)), valid)
 
 
 def add_at(sums: Tensor, places: Tensor, values: Tensor) -> Tensor:
@@ -66,17 +62,11 @@ def _totals(places: Tensor, values: Tensor, count: int) -> Tensor:
     return add_at(values.new_zeros(count), places, values).float()
 
 
-def _pixels_before_borders(labels: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-    """The flat positions of the pixels that have another segment below them, and of those with one to their right."""
-    differs_below = (labels[:-1] != labels[1:]) & valid[:-1] & valid[1:]
-    differs_right = (labels[:, :-1] != labels[:, 1:]) & valid[:, :-1] & valid[:, 1:]
-    above = pad(differs_below, (0, 0, 0, 1)).flatten().nonzero()[:, 0]
-    left = pad(differs_right, (0, 1)).flatten().nonzero()[:, 0]
-    return above, left
-
-
 class Segments:
     """A segmentation and its adjacency graph. Lengths and areas are in pixels.
+
+    Args:
+        labels, valid: (rows, cols). The results are on the device of `valid`.
 
     Attributes:
         labels: (rows, cols) from 0 to `count` - 1, and `count` where there is no data.
@@ -85,35 +75,25 @@ class Segments:
         ends: (borders, 2) the segments on either side of each border, the lower first.
         length: (borders,) in sides of pixels.
         normal: (borders, 2) from the first segment to the second, and as long as the border's chord.
+        chord: (borders,) that length.
         rim: (segments,) the length of outline that is on the edge of the data.
     """
 
-    def __init__(self, labels: Tensor, count: int) -> None:
-        self.labels = labels
-        self.count = count
-        rows, cols = labels.shape
-        flat = labels.flatten()
-        valid = labels < count
-        self.area = flat.bincount(minlength=count)[:count].float()
-        axes = [torch.arange(size, device=labels.device).float() for size in (rows, cols)]
-        self.centre = torch.stack([self.mean(coordinate) for coordinate in torch.meshgrid(axes, indexing="ij")])
+    def __init__(self, labels: np.ndarray, valid: Tensor) -> None:
+        def on_device(values: np.ndarray) -> Tensor:
+            return to_tensor(values, valid.device)
 
-        # A border is made of sides of pixels. `_sides` holds the two pixels at each, and `_border` its border.
-        above, left = _pixels_before_borders(labels, valid)
-        self._sides = torch.cat([above, left]), torch.cat([above + cols, left + 1])
-        first, second = (flat.index_select(0, side) for side in self._sides)
-        pair_codes = first.minimum(second).mul_(count).add_(first.maximum(second))
-        pairs, self._border = pair_codes.unique(return_inverse=True)
-        self.ends = torch.stack([pairs // count, pairs % count], 1)
-        self.length = self._border.bincount().float()
-        signs = (second - first).sign().float()
-        down = _totals(self._border[: len(above)], signs[: len(above)], len(pairs))
-        right = _totals(self._border[len(above) :], signs[len(above) :], len(pairs))
-        self.normal = torch.stack([down, right], 1)
-
-        known = pad(valid, (1, 1, 1, 1))
-        surrounded = known[:-2, 1:-1] & known[2:, 1:-1] & known[1:-1, :-2] & known[1:-1, 2:]
-        self.rim = labels[valid & ~surrounded].bincount(minlength=count).float()
+        regions = adjacency.regions(labels, to_numpy(valid))
+        self.count = len(regions.area)
+        self.labels, self.area, self.centre, self.rim = map(on_device, regions)
+        borders = adjacency.borders(regions.labels, self.count)
+        # Each column is contiguous, since they are mostly used one at a time.
+        self.ends = on_device(borders.ends.T.copy()).T
+        self.normal = on_device(borders.normal.T.copy()).T
+        self.length = on_device(borders.length)
+        self.chord = self.normal[:, 0].hypot(self.normal[:, 1])
+        self._sides = [on_device(pixels) for pixels in borders.sides]
+        self._border = on_device(borders.of_side)
 
     def mean(self, image: Tensor) -> Tensor:
         """(segments,) means of a (rows, cols) image."""
@@ -127,29 +107,30 @@ class Segments:
 
     def paint(self, values: Tensor) -> Tensor:
         """A (rows, cols) image of (segments,) values, with 0 where there is no data."""
-        return pad(values, (0, 1)).take(self.labels)
+        return pad(values, (0, 1)).index_select(0, self.labels.flatten()).view_as(self.labels)
 
-    def towards(self, steps: Sequence[tuple[float, float]]) -> Tensor:
-        """(steps, segments) the segment that lies (rows, cols) from each centre; off the data, the segment itself."""
-        rows, cols = self.labels.shape
-        targets = self.centre + self.centre.new_tensor(steps)[..., None]
-        row, col = targets.round_().int().unbind(1)
-        inside = (row >= 0) & (row < rows) & (col >= 0) & (col < cols)
-        places = (row * cols + col).where(inside, 0)
-        found = self.labels.flatten().index_select(0, places.flatten()).view_as(row)
-        itself = torch.arange(self.count, device=found.device)
-        return found.where(inside & (found < self.count), itself)
+    def towards(self, steps: Sequence[tuple[float, float]], chosen: Tensor | None = None) -> Tensor:
+        """(steps, segments) the segment that lies (rows, cols) from each centre; off the data, the segment itself.
+
+        With the numbers of some `chosen` segments, it is only of those.
+        """
+        starts = np.arange(self.count) if chosen is None else to_numpy(chosen)
+        found = adjacency.segments_at(to_numpy(self.labels), to_numpy(self.centre), starts, np.float32(steps))
+        return to_tensor(found, self.labels.device)
 
     def smooth(self, values: Tensor, weights: Tensor, rounds: int = 1) -> Tensor:
-        """Replace (segments,) values by the mean of their neighbours', under (borders,) weights."""
-        first, second = self.ends.T.contiguous()
+        """Replace (..., segments) values by the mean of their neighbours', under (borders,) weights."""
+        first, second = self.ends.T
 
         def neighbour_sums(own: Tensor) -> Tensor:
             # A segment counts for itself as much as a border of one pixel would.
-            sums = add_at(own.clone(), first, weights * own.index_select(0, second))
-            return add_at(sums, second, weights * own.index_select(0, first))
+            sums = add_at(own.clone(), first, own.index_select(0, second).mul_(weights))
+            return add_at(sums, second, own.index_select(0, first).mul_(weights))
 
-        total = neighbour_sums(torch.ones_like(values))
-        for _ in range(rounds):
-            values = neighbour_sums(values) / total
-        return values
+        total = add_at(add_at(torch.ones_like(self.area), first, weights), second, weights)
+        smoothed = []
+        for own in values.view(-1, self.count):
+            for _ in range(rounds):
+                own = neighbour_sums(own).div_(total)
+            smoothed.append(own)
+        return torch.stack(smoothed).view_as(values)

@@ -15,26 +15,23 @@ from torchrs.pu.buildings.ranks import quantiles
 
 _DISTANCES_METRES = (1, 2, 3)
 _AZIMUTHS = range(0, 360, 30)
-
-
-def _shadow_beyond(measured: Measurements, azimuths: Sequence[float]) -> list[Tensor]:
-    """For each azimuth, (segments,) how much shadow lies in the next few metres away from the sun."""
-    steps = []
-    for azimuth in azimuths:
-        down, right = (component / measured.pixel_size for component in shadow_direction(azimuth))
-        steps += [(metres * down, metres * right) for metres in _DISTANCES_METRES]
-    shadow_met = measured.shadow[measured.segments.towards(steps)]
-    return [shadows.mean(0) for shadows in shadow_met.split(len(_DISTANCES_METRES))]
+# A segment with less than this share of the largest weight is left out.
+_NEGLIGIBLE = 0.01
 
 
 def _shadow_totals(windows: Sequence[Measurements], roofs: Sequence[Tensor], azimuths: Sequence[float]) -> list[float]:
-    """The shadow behind all the roofs, for each azimuth."""
+    """For each azimuth, how much shadow lies in the next few metres behind all the roofs."""
+    steps = []
+    for azimuth in azimuths:
+        down, right = (component / windows[0].pixel_size for component in shadow_direction(azimuth))
+        steps += [(metres * down, metres * right) for metres in _DISTANCES_METRES]
     sums = []
     for measured, weights in zip(windows, roofs, strict=True):
-        # These are dot products because a matrix product could be rounded to TF32.
-        sums += [weights @ shadows for shadows in _shadow_beyond(measured, azimuths)]
-    by_window = torch.stack(sums).view(len(windows), len(azimuths))
-    return by_window.double().sum(0).tolist()
+        chosen = (weights > _NEGLIGIBLE * weights.max()).nonzero()[:, 0]
+        met = measured.segments.towards(steps, chosen)
+        shadows = measured.shadow.index_select(0, met.flatten()).view_as(met)
+        sums.append((shadows * weights[chosen]).sum(1).view(len(azimuths), -1).mean(1))
+    return torch.stack(sums).double().sum(0).tolist()
 
 
 def _mean_direction(windows: Sequence[Measurements], roofs: Sequence[Tensor]) -> float:

@@ -122,4 +122,4 @@ def confidence_of(window: ScoredWindow, learner: PUClassifier, levels: np.ndarra
 
 def _ranked(features: Tensor, levels: np.ndarray) -> Tensor:
     """(segments, features) places within the scene's own distribution, which suits any sensor."""
-    return rank(features, to_tensor(levels, features.device).contiguous()).T.contiguous()
+    return rank(features, levels).T.contiguous()
