@@ -60,3 +60,22 @@ def hamlet(rows, cols, row, col):
 
 def degrees_apart(a, b):
     return abs((a - b + 180) % 360 - 180)
+
+
+def terraces(colours, line=1.0, azimuth=150):
+    """A town with a row of four attached houses of 8 x 11 m in place of its third row, and each house's number.
+
+    The roofs take the colours in turn, and a line of a pixel between them has this share of their brightness.
+    """
+    image = town(azimuth, road=False).image[:3].astype(float)
+    image[:, 104:152] = town(azimuth, houses=False, road=False, shadows=False).image[:3, :1].mean(2, keepdims=True)
+    houses = np.zeros(image.shape[1:], int)
+    houses[116:138, 60:124] = np.arange(64) // 16 + 1
+    fall = np.array([np.cos(np.radians(azimuth)), -np.sin(np.radians(azimuth))])
+    image[:, np.any([ndimage.shift(houses, step * fall, order=0) for step in range(1, 7)], 0)] *= 0.3
+    for number in range(4):
+        image[:, houses == number + 1] = np.array(colours[number % len(colours)])[:, None]
+    image[:, 116:138, 76:124:16] *= line
+    image[:, 104:152] = ndimage.gaussian_filter(image[:, 104:152], (0, 0.5, 0.5))
+    image[:, 104:152] += np.random.default_rng(0).normal(0, 2, (3, 48, 250))
+    return image.clip(1, 255).astype(np.uint8), houses

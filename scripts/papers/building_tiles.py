@@ -44,6 +44,25 @@ def bare_scenes() -> list[Tile]:
     ]
 
 
+def turned(tile: Tile, turns: int) -> Tile:
+    """A tile after so many quarter turns, less as many rows and columns, so that it is cut into other segments."""
+    image, truth = (np.rot90(values, turns, (-2, -1))[..., turns:, turns:].copy() for values in (tile.image, tile.truth))
+    azimuth = None if tile.azimuth is None else (tile.azimuth - 90 * turns) % 360
+    return tile._replace(image=image, truth=truth, azimuth=azimuth)
+
+
+def some_footprints(tile: Tile, seed: int, share: float = 0.3) -> np.ndarray:
+    """(rows, cols) a mask of a random share of the true buildings."""
+    buildings, count = ndimage.label(tile.truth)
+    return np.isin(buildings, 1 + np.random.default_rng(seed).permutation(count)[: round(share * count)])
+
+
+def f1_away_from(known: np.ndarray, mask: np.ndarray, truth: np.ndarray) -> float:
+    """The pixel F1 at more than three pixels from the known footprints."""
+    away = ndimage.distance_transform_edt(~known) > 3
+    return pixel_scores(mask & away, truth & away).f1
+
+
 def open_ground(tile: Tile, least_metres: float = 38) -> list[Tile]:
     """Up to three of the largest squares of a tile that hold no building."""
     # The distance to the nearest building, or to the edge.

@@ -15,7 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from papers.building_tiles import Tile, bare_scenes, tiles
 from torchrs.pu import BuildingExtractor
 from torchrs.pu.buildings.candidates import Candidates
-from torchrs.pu.buildings.evidence import LEAST_ODDS, TEMPER, WEIGHTS, roof_terms, shadow_terms
+from torchrs.pu.buildings.evidence import LEAST_ODDS, TEMPER, WEIGHTS
 
 _RIDGE = 6e-3
 # The bare scenes are mostly ground, and at full weight they make the evidence too timid for towns.
@@ -33,10 +33,8 @@ class Example(NamedTuple):
 def example(tile: Tile) -> Example:
     extractor = BuildingExtractor(tile.pixel_size, tile.azimuth, device="cpu")
     (scored,) = extractor._fit([extractor._window(tile.image, None)])
-    measured = scored.measured
-    terms = roof_terms(measured, extractor.usual_yellow_) | shadow_terms(measured, extractor.sun_azimuth_)
     truth = scored.segments.mean(torch.from_numpy(tile.truth).float())
-    return Example(measured.candidates, torch.stack([terms[name] for name in WEIGHTS]), scored.features, truth)
+    return Example(scored.measured.candidates, torch.stack([scored.terms[name] for name in WEIGHTS]), scored.features, truth)
 
 
 def bare_examples() -> list[Example]:

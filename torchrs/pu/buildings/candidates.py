@@ -32,6 +32,8 @@ class _Part(NamedTuple):
 # The last looks mostly at hue, which joins the sunny and the shaded slope of a roof.
 _LIKENESSES = (_Likeness(1.0, 0.0, 1.0), _Likeness(0.0, 1.0, 1.0), _Likeness(0.3, 1.0, 0.2))
 _SMALLEST_M2, _LARGEST_M2 = 12, 100_000
+# Candidates that share less than this of their area count as disjoint.
+_OVERLAP = 0.05
 # The directions in which a candidate's extent is measured.
 _ANGLES = np.linspace(0, 2 * math.pi, merge_tree.DIRECTIONS, endpoint=False)
 
@@ -116,6 +118,13 @@ class Candidates:
         """(trees, borders) sums of (candidates,) over the candidates that hold both sides of each border."""
         pairs = zip(self._trees, self._from_above(values[None]), strict=True)
         return self._on_device(np.stack([sums[0].take(part.tree.closing) for part, sums in pairs]))
+
+    def disjoint(self, order: np.ndarray) -> np.ndarray:
+        """(segments,) numbers from 1 for some candidates in turn, but for those that overlap an earlier one."""
+        children = [part.tree.children for part in self._trees]
+        starts = np.cumsum([0, *map(len, children)])[to_numpy(self.tree)[order]]
+        nodes = np.concatenate([part.chosen for part in self._trees])[order]
+        return merge_tree.claim(np.concatenate(children), starts, nodes, to_numpy(self.segments.area), _OVERLAP)
 
     @property
     def tree(self) -> Tensor:

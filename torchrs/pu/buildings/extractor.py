@@ -17,6 +17,7 @@ from torchrs.core.estimator import Estimator
 from torchrs.pu.buildings import sun
 from torchrs.pu.buildings.evidence import WEIGHTS, Terms, roof_terms, shadow_terms, usual_yellow, weigh
 from torchrs.pu.buildings.footprints import choose_thresholds
+from torchrs.pu.buildings.known import KnownLearner, find_offset, informed, learn_from_known, shifted
 from torchrs.pu.buildings.measurements import Measurements
 from torchrs.pu.buildings.pixel_features import PixelFeatures, pixel_features, typical_edge
 from torchrs.pu.buildings.radiometry import Radiometry, measure_radiometry
@@ -24,10 +25,11 @@ from torchrs.pu.buildings.scoring import ScoredWindow, joined
 from torchrs.pu.buildings.segment_features import segment_features
 from torchrs.pu.buildings.segments import SEGMENTERS, segment_width
 from torchrs.pu.buildings.training import LEARNERS, confidence_of, judge, segment_weights, train
-from torchrs.pu.buildings.windows import Reduction, Window, enlarge, sample_pixels, to_window
+from torchrs.pu.buildings.windows import Reduction, Window, enlarge, sample_pixels, to_window, with_known
 from torchrs.pu.learners import PUClassifier
 
 log = logging.getLogger("torchrs")
+_UNUSED_KNOWN = "None of the known footprints looks like a building in the image, so they taught nothing."
 
 
 class Buildings(NamedTuple):
@@ -64,6 +66,8 @@ class BuildingExtractor(Estimator):
         sun_azimuth_, thresholds_: the values in use.
         bands_used_: 4, or 3 if there is no fourth band or it is constant.
         convincing_area_: the square metres that look convincingly like roofs with shadows.
+        usual_area_: the median area of the scene's buildings, by the ground that they cover.
+        known_offset_: the working pixels down and to the right by which known footprints are moved, or None.
         refused_: whether the scene's evidence is too weak to map, in which case results are empty.
         warning_: why it was refused, or why its map is doubtful; or None.
     """
@@ -109,37 +113,44 @@ class BuildingExtractor(Estimator):
     def _metres(self) -> float:
         return self.reduction.metres
 
-    def fit(self, image: Any, valid: Any = None) -> Self:
-        """Learn from an image, or a list of windows of one scene. `valid` is False where there is no data."""
+    def fit(self, image: Any, valid: Any = None, known: Any = None) -> Self:
+        """Learn from an image, or a list of windows of one scene. `valid` is False where there is no data.
+
+        `known` is (rows, cols), and marks some of the buildings: as a mask, or with a number above 0 for each.
+        """
         if isinstance(image, list | tuple):
-            masks = valid or [None] * len(image)
-            self._fit([self._window(part, mask) for part, mask in zip(image, masks, strict=True)])
+            absent = [None] * len(image)
+            self._fit([self._window(*parts) for parts in zip(image, valid or absent, known or absent, strict=True)])
         else:
-            self._fit([self._window(image, valid)])
+            self._fit([self._window(image, valid, known)])
         return self
 
-    def extract(self, image: Any, valid: Any = None, stages: bool = False) -> Buildings:
+    def extract(self, image: Any, valid: Any = None, stages: bool = False, known: Any = None) -> Buildings:
         """Map a part of the scene that was fitted. With `stages`, also give the results along the way."""
         check_is_fitted(self)
-        window = self._window(image, valid)
+        if known is not None and self.known_offset_ is None:
+            raise TorchrsError("`known` can be given to `extract` only if `fit` had known footprints too.")
+        window = self._window(image, valid, known)
         if len(window.image) != self.n_features_in_:
             raise TorchrsError(f"The image has {len(window.image)} bands, but {self.n_features_in_} were fitted.")
         scored = None
         if window.valid.any() and (stages or not self.refused_):
             measured = self._measure(self._pixel_features(window), window)
             scored = self._score(measured, roof_terms(measured, self.usual_yellow_))
+            scored = self._with_known(self._with_confidence(scored), window)
         return self._results(image, window, scored, stages)
 
-    def fit_extract(self, image: Any, valid: Any = None, stages: bool = False) -> Buildings:
+    def fit_extract(self, image: Any, valid: Any = None, stages: bool = False, known: Any = None) -> Buildings:
         """`fit` and `extract` on one image, in about the time of either. It logs any `warning_`."""
-        window = self._window(image, valid)
+        window = self._window(image, valid, known)
         (scored,) = self._fit([window])
         if self.warning_:
             log.warning(self.warning_)
         return self._results(image, window, scored, stages)
 
-    def _window(self, image: Any, valid: Any) -> Window:
-        return to_window(image, valid, self.reduction, self.find_collar, resolve_device(self.device, image))
+    def _window(self, image: Any, valid: Any, known: Any = None) -> Window:
+        window = to_window(image, valid, self.reduction, self.find_collar, resolve_device(self.device, image))
+        return window if known is None else with_known(window, known, self.reduction)
 
     def _check(self) -> None:
         check_choice("segmenter", self.segmenter, SEGMENTERS)
@@ -179,17 +190,44 @@ class BuildingExtractor(Estimator):
         self.refused_ = verdict.refused
         self.warning_ = verdict.warning
         self.learner_: PUClassifier | None = None
+        self.known_learner_: PUClassifier | None = None
+        self.known_offset_: tuple[int, int] | None = None
         self.thresholds_: tuple[float, ...] | None = None
-        return scored if self.refused_ else self._train(scored)
 
-    def _train(self, scored: list[ScoredWindow]) -> list[ScoredWindow]:
-        """Fit the learner and choose the thresholds. Returns the windows with their confidence."""
-        weights = segment_weights(scored)
-        self.learner_, self.levels_ = train(self.learner, scored, weights, check_random_state(self.random_state))
-        confidences = [self._confidence(window) for window in scored]
-        thresholds = choose_thresholds(joined(confidences), weights) if self.thresholds is None else self.thresholds
+        random = check_random_state(self.random_state)
+        if not self.refused_:
+            self.learner_, self.levels_ = train(self.learner, scored, segment_weights(scored), random)
+        scored = [self._with_confidence(own) for own in scored]
+        if any(window.known is not None for window in windows):
+            self._learn_known(scored, windows, random)
+            scored = [self._with_known(own, window) for own, window in zip(scored, windows, strict=True)]
+        if not self.refused_:
+            self._choose_thresholds(scored)
+        return scored
+
+    def _learn_known(self, scored: list[ScoredWindow], windows: list[Window], random: np.random.RandomState) -> None:
+        given = [np.zeros(window.valid.shape, int) if window.known is None else window.known for window in windows]
+        self.known_offset_ = find_offset(scored, given)
+        aligned = [shifted(numbers, self.known_offset_) for numbers in given]
+        self.known_learner_, self.known_levels_ = learn_from_known(self.learner, scored, aligned, random)
+        if self.known_learner_ is not None:
+            # Footprints that look like buildings stand in for the evidence of shadows.
+            self.refused_ = False
+            self.warning_ = None
+        else:
+            self.known_offset_ = 0, 0
+            self.warning_ = " ".join(filter(None, [_UNUSED_KNOWN, self.warning_]))
+
+    def _choose_thresholds(self, scored: list[ScoredWindow]) -> None:
+        """Choose them, and find the usual area of the buildings that they give."""
+        confidence = joined(window.confidence for window in scored if window.confidence is not None)
+        thresholds = self.thresholds
+        if thresholds is None:
+            thresholds = choose_thresholds(confidence, segment_weights(scored))
         self.thresholds_ = tuple(map(float, thresholds))
-        return [window._replace(confidence=own) for window, own in zip(scored, confidences, strict=True)]
+        clusters = [window.clusters(self.thresholds_) for window in scored]
+        areas = np.concatenate([own.area[own.chosen] for own in clusters])
+        self.usual_area_ = float(np.median(areas)) if len(areas) else 1.0
 
     def _calibrate(self, windows: list[Window]) -> list[Measurements]:
         """Find the scene's own scales of brightness, edges and colour, and measure its windows by them."""
@@ -222,22 +260,28 @@ class BuildingExtractor(Estimator):
     def _score(self, measured: Measurements, terms: Terms) -> ScoredWindow:
         terms = terms | shadow_terms(measured, self.sun_azimuth_)
         evidence = weigh(measured, terms, self._weights)
-        return ScoredWindow(measured, evidence, segment_features(measured, terms, self.sun_azimuth_))
+        return ScoredWindow(measured, terms, evidence, segment_features(measured, terms, self.sun_azimuth_))
 
-    def _confidence(self, scored: ScoredWindow) -> Tensor:
-        if scored.confidence is not None:
-            return scored.confidence
-        assert self.learner_ is not None
-        return confidence_of(scored, self.learner_, self.levels_)
+    def _with_confidence(self, scored: ScoredWindow) -> ScoredWindow:
+        """A window with the confidence that it has without known footprints."""
+        confidence = scored.chance if self.learner_ is None else confidence_of(scored, self.learner_, self.levels_)
+        return scored._replace(confidence=confidence)
+
+    def _with_known(self, scored: ScoredWindow, window: Window) -> ScoredWindow:
+        """A window as revised by what known footprints taught, and by its own."""
+        if self.known_learner_ is None or self.known_offset_ is None:
+            return scored
+        known = None if window.known is None else shifted(window.known, self.known_offset_)
+        return informed(scored, KnownLearner(self.known_learner_, self.known_levels_), known)
 
     def _results(self, image: Any, window: Window, scored: ScoredWindow | None, stages: bool) -> Buildings:
         if scored is None or self.thresholds_ is None:
             labels = torch.zeros_like(window.valid, dtype=torch.int32)
             confidence = torch.zeros_like(window.valid, dtype=torch.float32)
         else:
-            of_segments = self._confidence(scored)
-            labels = scored.buildings(of_segments, self.thresholds_, self.min_area)
-            confidence = scored.segments.paint(of_segments)
+            assert scored.confidence is not None
+            labels = scored.buildings(scored.clusters(self.thresholds_), self.usual_area_, self.min_area)
+            confidence = scored.segments.paint(scored.confidence)
         steps = scored.stages() if stages and scored is not None else {}
 
         def as_given(result: Tensor) -> Array:

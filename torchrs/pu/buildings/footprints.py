@@ -1,4 +1,4 @@
-"""From the confidence of segments to separate buildings, on the adjacency graph. These steps run on the host."""
+"""From the confidence of segments to numbered buildings, on the adjacency graph. These steps run on the host."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,7 @@ from scipy.ndimage import label
 from torchrs.pu.buildings.unions import components
 
 # Anything smaller is a part of the building that it touches.
-_PART_M2 = 40
-# Two parts are one building if their shared wall is this share of the smaller one's side, or this long.
-_WALL_SHARE = 0.8
-_WALL_METRES = 15
+PART_M2 = 40
 # Less confidence than this counts as none. Summed over open country, it would outweigh the roofs.
 _NEGLIGIBLE = 0.15
 # The low threshold, as a share of the expected F1.
@@ -76,37 +73,8 @@ def fill_holes(graph: Graph, chosen: np.ndarray) -> np.ndarray:
     """Add the small gaps that skylights and roof plant leave among (segments,) chosen. Courtyards stay open."""
     gap = graph.components(graph.within(~chosen))
     enclosed = np.bincount(gap, graph.on_rim) == 0
-    is_hole = enclosed & (np.bincount(gap, graph.area) < _PART_M2)
+    is_hole = enclosed & (np.bincount(gap, graph.area) < PART_M2)
     return chosen | is_hole[gap]
-
-
-def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray) -> np.ndarray:
-    """(segments,) group numbers that keep apart chosen buildings that touch.
-
-    Groups start from the (borders,) that lie within one roof. Each then joins the neighbour with which it shares
-    most wall, if that wall is long for its size or it is too small to be a building.
-    """
-    inner = graph.within(chosen)
-    joined = inner & same_roof
-    while True:
-        group = graph.components(joined)
-        area = np.bincount(group, graph.area)
-        sides = group[graph.ends]
-        between = np.flatnonzero(inner & (sides[:, 0] != sides[:, 1]))
-        # All the borders between two groups make one wall.
-        pair_codes = sides[between].min(1) * len(area) + sides[between].max(1)
-        pairs, pair_of_border = np.unique(pair_codes, return_inverse=True)
-        wall = np.bincount(pair_of_border, graph.length[between])
-        first, second = np.divmod(pairs, len(area))
-        smaller = np.where(area[first] < area[second], first, second)
-        longest_wall = np.zeros(len(area))
-        np.maximum.at(longest_wall, smaller, wall)
-        is_long = wall > np.minimum(_WALL_SHARE * np.sqrt(area[smaller]), _WALL_METRES)
-        is_part = area[smaller] < _PART_M2
-        joins = (wall == longest_wall[smaller]) & (is_part | is_long)
-        if not joins.any():
-            return group
-        joined[between[joins[pair_of_border]]] = True
 
 
 def number_buildings(groups: np.ndarray, min_pixels: float) -> np.ndarray:

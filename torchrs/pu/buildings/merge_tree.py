@@ -275,3 +275,31 @@ def boxes(children: np.ndarray, segments: int, reach: np.ndarray, chosen: np.nda
             least = min(least, length * breadth)
         out[0, place] = own[best] + own[best + 2 * quarter] + 1
         out[1, place] = own[best + quarter] + own[best + 3 * quarter] + 1
+
+
+@serial
+def claim(children: np.ndarray, starts: np.ndarray, nodes: np.ndarray, area: np.ndarray, overlap: float) -> np.ndarray:
+    """(segments,) numbers from 1 for some nodes in turn, but for those of which more than a share is already taken.
+
+    `children` are those of several trees end to end, and `starts` says where each node's tree starts among them.
+    """
+    segments = len(area)
+    numbers = np.zeros(segments, np.int64)
+    members = np.empty(2 * segments, np.int64)
+    for number in range(len(nodes)):
+        members[0] = nodes[number]
+        count = 1
+        at = 0
+        while at < count:
+            if members[at] < segments:
+                at += 1
+            else:
+                inner = starts[number] + members[at] - segments
+                members[at] = children[inner, 0]
+                members[count] = children[inner, 1]
+                count += 1
+        own = members[:count]
+        free = own[numbers[own] == 0]
+        if area[free].sum() > (1 - overlap) * area[own].sum():
+            numbers[free] = number + 1
+    return numbers

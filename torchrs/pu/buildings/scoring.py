@@ -9,9 +9,12 @@ from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.pu.buildings import footprints
-from torchrs.pu.buildings.evidence import Evidence
+from torchrs.pu.buildings.evidence import Evidence, Terms
 from torchrs.pu.buildings.measurements import Measurements
 from torchrs.pu.buildings.segments import Segments
+from torchrs.pu.buildings.unions import flood
+from torchrs.pu.buildings.walls import Looks, separate, split_at_party_walls
+from torchrs.pu.buildings.wholes import Clusters, likely_wholes, whole_terms
 
 # The least chance of lying on a roof that a sample has, and that a convincing one has.
 _SAMPLE = 0.8
@@ -20,6 +23,8 @@ _CONVINCING = 0.9
 _SHADOWED = 0.2
 # Every building has a segment with at least this chance. Likeness to the samples is not enough.
 _SUPPORTED = 0.3
+# Likeness to known footprints is enough, at this confidence.
+_TAUGHT = 0.7
 # A segment is near a sample if it is at most this many borders away.
 _NEAR_BORDERS = 4
 
@@ -28,9 +33,11 @@ class ScoredWindow(NamedTuple):
     """A window with the evidence and the features of its segments. `chance` and the `is_` masks are (segments,)."""
 
     measured: Measurements
+    terms: Terms
     evidence: Evidence
     features: Tensor  # (features, segments)
     confidence: Tensor | None = None  # (segments,) once there is a learner
+    known: np.ndarray | None = None  # (segments,) the known footprint that each is in, if it stands, or 0
 
     @property
     def segments(self) -> Segments:
@@ -58,24 +65,58 @@ class ScoredWindow(NamedTuple):
     def is_near_sample(self) -> Tensor:
         return self.segments.smooth(self.is_sample.float(), self.segments.length, _NEAR_BORDERS) > 0
 
-    def buildings(self, confidence: Tensor, thresholds: Sequence[float], min_area: float) -> Tensor:
-        """(rows, cols) numbered buildings of at least `min_area` square metres, from (segments,) confidence."""
+    @property
+    def graph(self) -> footprints.Graph:
         segments = self.segments
         metres = self.measured.pixel_size
-        graph = footprints.Graph(
+        return footprints.Graph(
             area=to_numpy(segments.area * metres**2),
             on_rim=to_numpy(segments.rim > 0),
             ends=to_numpy(segments.ends),
             length=to_numpy(segments.chord * metres),
         )
-        low, high = thresholds
-        chosen = footprints.two_thresholds(graph, to_numpy(confidence), low, high)
-        chosen = footprints.fill_holes(graph, chosen)
-        groups = footprints.separate(graph, chosen, to_numpy(self.evidence.same_roof > 0.5))
-        chosen &= footprints.holding(groups, to_numpy(self.chance > _SUPPORTED))
-        numbers = to_tensor(np.where(chosen, groups + 1, 0), confidence.device, torch.int32)
-        painted = to_numpy(segments.paint(numbers))
-        return to_tensor(footprints.number_buildings(painted, min_area / metres**2), confidence.device)
+
+    def clusters(self, thresholds: Sequence[float]) -> Clusters:
+        """The segments that are buildings, in groups by the evidence alone."""
+        assert self.confidence is not None
+        graph = self.graph
+        confidence = to_numpy(self.confidence)
+        chosen = footprints.fill_holes(graph, footprints.two_thresholds(graph, confidence, *thresholds))
+        groups = separate(graph, chosen, to_numpy(self.evidence.same_roof > 0.5))
+        is_supported = to_numpy(self.chance > _SUPPORTED)
+        if self.known is not None:
+            is_supported |= confidence > _TAUGHT
+        chosen &= footprints.holding(groups, is_supported)
+        return Clusters(chosen, groups, np.bincount(groups, graph.area)[groups])
+
+    def whole_terms(self, clusters: Clusters, usual_area: float) -> Terms:
+        assert self.confidence is not None
+        return whole_terms(self.measured, self.terms, self.evidence, self.confidence, clusters, usual_area)
+
+    def buildings(self, clusters: Clusters, usual_area: float, min_area: float) -> Tensor:
+        """(rows, cols) numbered buildings of at least `min_area` square metres.
+
+        Known footprints, and then the candidates that are likely to be whole buildings, share out the clusters.
+        """
+        graph = self.graph
+        measured = self.measured
+        seeds = likely_wholes(measured, self.whole_terms(clusters, usual_area))
+        if self.known is not None:
+            seeds = np.where(footprints.holding(seeds, self.known > 0), 0, seeds)
+            seeds = np.where(self.known > 0, self.known + seeds.max(), seeds)
+        inner = np.flatnonzero(graph.within(clusters.chosen))
+        surest_first = inner[np.argsort(-to_numpy(self.evidence.same_roof)[inner], kind="stable")]
+        first, second = flood(seeds, graph.ends[surest_first])[graph.ends.T]
+        is_known = None if self.known is None else self.known > 0
+        groups = separate(graph, clusters.chosen, first == second, is_known)
+        normal = self.segments.normal.T / self.segments.chord.clamp(min=1e-6)
+        looks = Looks(*map(to_numpy, (measured.colour, measured.darkest, measured.strength, normal)))
+        groups = split_at_party_walls(graph, groups, looks, is_known)
+
+        device = self.segments.area.device
+        numbers = to_tensor(groups, device, torch.int32)
+        painted = to_numpy(self.segments.paint(numbers))
+        return to_tensor(footprints.number_buildings(painted, min_area / measured.pixel_size**2), device)
 
     def stages(self) -> dict[str, Tensor]:
         """(rows, cols) images of the results along the way."""

@@ -29,6 +29,17 @@ _SHADOW_RATIO = 1.15
 _FAINT_SHADOW = 0.02
 
 
+class Settings(NamedTuple):
+    """Of a learner."""
+
+    C: float
+    gamma: float  # as a multiple of scikit-learn's "scale"
+    bags: int
+
+
+_SETTINGS = Settings(C=0.5, gamma=2, bags=16)
+
+
 class Verdict(NamedTuple):
     """Whether a scene can be mapped."""
 
@@ -70,51 +81,55 @@ def segment_weights(windows: Sequence[ScoredWindow]) -> np.ndarray:
     area = _areas(windows)
     near = joined(window.is_near_sample for window in windows)
     share = area[near].sum() / area.sum()
-    return area * np.where(near, 1 - share, share) if share < _OPEN_SHARE else area
+    return area * np.where(near, 1 - share, share) if 0 < share < _OPEN_SHARE else area
+
+
+def draw(weights: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+    """The positions of so many draws by (segments,) weights; none if all are 0."""
+    among = np.flatnonzero(weights)
+    return random.choice(among, count, p=weights[among] / weights.sum()) if len(among) else among
 
 
 def train(
     name: str, windows: Sequence[ScoredWindow], weights: np.ndarray, random: np.random.RandomState
 ) -> tuple[PUClassifier, np.ndarray]:
     """A fitted learner, and the (features, levels) quantiles among which it expects features to be ranked."""
-
-    def draw(chosen: np.ndarray, count: int) -> np.ndarray:
-        among = np.flatnonzero(weights * chosen)
-        return random.choice(among, count, p=weights[among] / weights[among].sum())
-
     chance = joined(window.chance for window in windows)
     is_sample = joined(window.is_sample for window in windows)
     is_unlabelled = chance <= max(_UNLABELLED_CHANCE, np.quantile(chance, 0.1))
-    drawn = np.concatenate([draw(is_sample, _SAMPLES_DRAWN), draw(is_unlabelled, _UNLABELLED_DRAWN)])
+    samples = draw(weights * is_sample, _SAMPLES_DRAWN, random)
+    drawn = np.concatenate([samples, draw(weights * is_unlabelled, _UNLABELLED_DRAWN, random)])
 
     features = torch.cat([window.features for window in windows], 1)
     stride = 1 + features.shape[1] // 2000
     levels = to_numpy(quantiles(features[:, ::stride], 32))
     X = _ranked(features[:, to_tensor(drawn, features.device)], levels)
     y = np.arange(len(drawn)) < _SAMPLES_DRAWN
-    learner = _learner(name, len(features), int(random.randint(2**31)), str(features.device))
+    learner = make_learner(name, _SETTINGS, len(features), int(random.randint(2**31)), str(features.device))
     return learner.fit(X, y), levels
 
 
-def _learner(name: str, features: int, seed: int, device: str) -> PUClassifier:
-    C = 0.5
-    # Ranks have a variance of 1/12, so this is twice scikit-learn's "scale".
-    gamma = 24 / features
+def make_learner(name: str, settings: Settings, features: int, seed: int, device: str) -> PUClassifier:
+    C = settings.C
+    # Ranks have a variance of 1/12.
+    gamma = settings.gamma * 12 / features
     if name == "bagging":
-        return BaggingPU(16, C=C, gamma=gamma, random_state=seed, device=device)
+        return BaggingPU(settings.bags, C=C, gamma=gamma, random_state=seed, device=device)
     if name == "elkan-noto":
         return ElkanNoto(C=C, gamma=gamma, cv=3, random_state=seed, device=device)
     return BiasedSVM(C=C, gamma=gamma, device=device)
 
 
-def confidence_of(window: ScoredWindow, learner: PUClassifier, levels: np.ndarray) -> Tensor:
-    """(segments,) the learner's probability and the evidence, pooled as log-odds and drawn towards the neighbours'.
-
-    The learner runs on the window's device, whichever one it was trained on.
-    """
-    probabilities = learner._classify(_ranked(window.features, levels), probabilities=True).probabilities
+def log_odds_of(learner: PUClassifier, table: Tensor) -> Tensor:
+    """(samples,) of being a roof. The learner runs on the table's device, whichever one it was trained on."""
+    probabilities = learner._classify(table, probabilities=True).probabilities
     assert probabilities is not None
-    learnt_log_odds = probabilities[:, 1].logit(1e-3)
+    return probabilities[:, 1].logit(1e-3)
+
+
+def confidence_of(window: ScoredWindow, learner: PUClassifier, levels: np.ndarray) -> Tensor:
+    """(segments,) the learner's probability and the evidence, pooled as log-odds and drawn towards the neighbours'."""
+    learnt_log_odds = log_odds_of(learner, _ranked(window.features, levels))
     pooled = (0.6 * learnt_log_odds + 0.5 * window.evidence.log_odds.clamp(-6, 6)).sigmoid()
     neighbours = window.segments.smooth(pooled, window.segments.length)
     return pooled.lerp(neighbours, 0.3)

@@ -75,3 +75,18 @@ def patches(image: np.ndarray) -> np.ndarray:
         for col in range(cols):
             runs[row, col] = parent[runs[row, col]]
     return runs
+
+
+@serial
+def flood(seeds: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """(nodes,) components from (links, 2) pairs in turn, which never join two of the (nodes,) seeds above 0."""
+    parent = np.arange(len(seeds))
+    seed_of_root = seeds.copy()
+    for link in range(len(links)):
+        a = _root(parent, links[link, 0])
+        b = _root(parent, links[link, 1])
+        if seed_of_root[a] == seed_of_root[b] or min(seed_of_root[a], seed_of_root[b]) == 0:
+            seed_of_root[a] = seed_of_root[b] = max(seed_of_root[a], seed_of_root[b])
+            _unite(parent, a, b)
+    _number_roots(parent)
+    return parent

@@ -11,6 +11,7 @@ from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.limits import MAX_VALUE
 from torchrs.pu.buildings.collar import SIDES, collar_values, without_collar
+from torchrs.pu.buildings.unions import patches
 
 # Finer pixels show tiles and gutters, which only distract, and cost time.
 _WORKING_METRES = 0.35
@@ -28,6 +29,7 @@ class Window(NamedTuple):
     image: Tensor  # (bands, rows, cols) float32
     valid: Tensor  # (rows, cols)
     given_valid: Tensor  # the same at the resolution that was given
+    known: np.ndarray | None = None  # (rows, cols) the numbers of known footprints, and 0 elsewhere
 
 
 class Reduction(NamedTuple):
@@ -87,6 +89,20 @@ def to_window(image: Any, valid: Any, reduction: Reduction, find_collar: bool, d
     sums = avg_pool2d(sums, factor, ceil_mode=True)
     valid_share = sums[-1]
     return Window(sums[:-1] / valid_share.clamp(min=1e-6), valid_share > 1e-6, given)
+
+
+def with_known(window: Window, known: Any, reduction: Reduction) -> Window:
+    """Add (rows, cols) known footprints at the given resolution: a mask, or a number above 0 for each."""
+    numbers = to_numpy(known)
+    shape = window.given_valid.shape
+    if numbers.shape != shape:
+        raise TorchrsError(f"known has shape {numbers.shape}, but the image is {tuple(shape)}.")
+    is_known = numbers > 0
+    numbers = np.where(is_known, patches(np.where(is_known, numbers, 0).astype(np.int32)) + 1, 0)
+    for axis, (given, squared) in enumerate(zip(shape, reduction.squared(shape), strict=True)):
+        centres = (np.arange(window.valid.shape[axis]) + 0.5) * reduction.factor * given / squared
+        numbers = numbers.take(centres.astype(int), axis, mode="clip")
+    return window._replace(known=numbers)
 
 
 def _inside_collar(bands: Tensor, valid: Tensor) -> Tensor:

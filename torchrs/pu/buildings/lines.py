@@ -1,0 +1,162 @@
+"""Fitting straight sides to a closed curve, by dynamic programming. These loops run on the host.
+
+A curve is a chain of points. `moments` are the running sums over it of 1, x, y, xx, xy and yy, each point weighted by
+its share of the length, so the squared distances of any stretch from a line cost a few operations.
+"""
+
+import numpy as np
+
+from torchrs.ops.jit import inline, serial
+
+# A side runs along the main direction, across it, or in a direction of its own.
+ALONG, ACROSS, FREE = 0, 1, 2
+# The search backwards for a side's start ends once the best line's error is this many times a side's price.
+_HOPELESS = 12
+
+
+@inline
+def _scatter(moments: np.ndarray, start: int, stop: int) -> tuple[float, float, float]:
+    """Of a stretch about its mean: xx + yy, xx - yy and 2 xy, all halved."""
+    length = moments[stop, 0] - moments[start, 0]
+    x = moments[stop, 1] - moments[start, 1]
+    y = moments[stop, 2] - moments[start, 2]
+    xx = moments[stop, 3] - moments[start, 3] - x * x / length
+    xy = moments[stop, 4] - moments[start, 4] - x * y / length
+    yy = moments[stop, 5] - moments[start, 5] - y * y / length
+    return (xx + yy) / 2, (xx - yy) / 2, xy
+
+
+@serial
+def running_moments(ring: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """The (stops, 6) moments and the (stops, 2) places of stops about `spacing` apart, around (corners + 1, 2).
+
+    The ring runs along the sides of pixels. The stops start and end at the corner that is farthest from the origin.
+    """
+    corners = len(ring) - 1
+    first = np.argmax(ring[:, 0] ** 2 + ring[:, 1] ** 2)
+    lengths = np.hypot(ring[1:, 0] - ring[:-1, 0], ring[1:, 1] - ring[:-1, 1])
+    most = int(3 * lengths.sum() / spacing) + 3
+    moments = np.zeros((most, 6))
+    places = np.empty((most, 2))
+    places[0] = ring[first]
+    sums = np.zeros(6)
+    stops = 1
+    for turn in range(corners):
+        corner = (first + turn) % corners
+        pieces = int(np.ceil(2 * lengths[corner] / spacing))
+        step_x = (ring[corner + 1, 0] - ring[corner, 0]) / pieces
+        step_y = (ring[corner + 1, 1] - ring[corner, 1]) / pieces
+        for piece in range(pieces):
+            x = ring[corner, 0] + (piece + 0.5) * step_x
+            y = ring[corner, 1] + (piece + 0.5) * step_y
+            for column, value in enumerate((1.0, x, y, x * x, x * y, y * y)):
+                sums[column] += value * lengths[corner] / pieces
+            is_last = turn == corners - 1 and piece == pieces - 1
+            if is_last or sums[0] - moments[stops - 1, 0] >= 0.75 * spacing:
+                moments[stops] = sums
+                places[stops, 0] = x + step_x / 2
+                places[stops, 1] = y + step_y / 2
+                stops += 1
+    return moments[:stops], places[:stops]
+
+
+@serial
+def best_sides(moments: np.ndarray, angles: np.ndarray, price: float, free_price: float) -> tuple[np.ndarray, float]:
+    """The (sides, 3) start, stop and kind of the sides with the least error and price, and the best of some angles.
+
+    Sides along and across the main direction cost `price`, and alternate. Free ones cost `free_price`.
+    """
+    stops = len(moments)
+    cosines = np.cos(2 * angles)
+    sines = np.sin(2 * angles)
+    # For each stop, kind of the side that ends there, and angle: the least cost, and that side's start.
+    cost = np.full((stops, 3, len(angles)), np.inf)
+    start_of = np.zeros((stops, 3, len(angles)), np.int64)
+    cost[0] = 0
+    for stop in range(1, stops):
+        for start in range(stop - 1, -1, -1):
+            spread, cosine, sine = _scatter(moments, start, stop)
+            least_error = spread - np.sqrt(cosine**2 + sine**2)
+            if least_error > _HOPELESS * min(price, free_price) and start < stop - 1:
+                break
+            for at in range(len(angles)):
+                aligned = cosine * cosines[at] + sine * sines[at]
+                before_along = min(cost[start, ACROSS, at], cost[start, FREE, at])
+                before_across = min(cost[start, ALONG, at], cost[start, FREE, at])
+                totals = (
+                    before_along + spread - aligned + price,
+                    before_across + spread + aligned + price,
+                    min(before_along, before_across) + least_error + free_price,
+                )
+                for kind in range(3):
+                    is_better = totals[kind] < cost[stop, kind, at]
+                    start_of[stop, kind, at] = start if is_better else start_of[stop, kind, at]
+                    cost[stop, kind, at] = min(totals[kind], cost[stop, kind, at])
+
+    kind, at = divmod(np.argmin(cost[-1]), len(angles))
+    sides = np.empty((stops, 3), np.int64)
+    first = stops
+    stop = stops - 1
+    while stop:
+        start = start_of[stop, kind, at]
+        first -= 1
+        sides[first, 0], sides[first, 1], sides[first, 2] = start, stop, kind
+        if kind != FREE:
+            cost[start, kind, at] = np.inf
+        kind = np.argmin(cost[start, :, at])
+        stop = start
+    return sides[first:], angles[at]
+
+
+@serial
+def main_direction(moments: np.ndarray, sides: np.ndarray) -> float:
+    """The angle at which the sides along and across it fit best."""
+    cosines = sines = 0.0
+    for start, stop, kind in sides:
+        if kind != FREE:
+            _, cosine, sine = _scatter(moments, start, stop)
+            cosines += cosine if kind == ALONG else -cosine
+            sines += sine if kind == ALONG else -sine
+    return np.arctan2(sines, cosines) / 2
+
+
+@serial
+def corners_of(
+    moments: np.ndarray, places: np.ndarray, sides: np.ndarray, angle: float, reach: float
+) -> tuple[np.ndarray, float]:
+    """The (corners, 2) where the sides meet, and the mean squared distance of the curve from the sides.
+
+    Two sides that would meet farther than `reach` from where they part are joined by a step instead.
+    """
+    count = len(sides)
+    # Each side's unit normal, distance from the origin along it, and length.
+    lines = np.empty((count, 4))
+    error = 0.0
+    for side, (start, stop, kind) in enumerate(sides):
+        spread, cosine, sine = _scatter(moments, start, stop)
+        direction = np.arctan2(sine, cosine) / 2 if kind == FREE else angle + kind * np.pi / 2
+        error += spread - cosine * np.cos(2 * direction) - sine * np.sin(2 * direction)
+        length, x, y = moments[stop, :3] - moments[start, :3]
+        lines[side, 0] = -np.sin(direction)
+        lines[side, 1] = np.cos(direction)
+        lines[side, 2] = (lines[side, 0] * x + lines[side, 1] * y) / length
+        lines[side, 3] = length
+
+    corners = np.empty((2 * count, 2))
+    found = 0
+    for side in range(count):
+        a, b, c, _ = lines[side - 1]
+        d, e, f, _ = lines[side]
+        x, y = places[sides[side, 0]]
+        sine = a * e - b * d
+        meet_x = (c * e - b * f) / sine
+        meet_y = (a * f - c * d) / sine
+        if abs(sine) > 1 - 1e-9 or np.hypot(meet_x - x, meet_y - y) < reach:
+            corners[found, 0], corners[found, 1] = meet_x, meet_y
+            found += 1
+            continue
+        for normal_x, normal_y, distance in ((a, b, c), (d, e, f)):
+            beyond = normal_x * x + normal_y * y - distance
+            corners[found, 0], corners[found, 1] = x - beyond * normal_x, y - beyond * normal_y
+            found += 1
+    return corners[:found], error / moments[-1, 0]
