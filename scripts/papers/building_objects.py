@@ -1,9 +1,11 @@
-"""Fit the weights that tell whole buildings among the candidates, and print them for pu/buildings/wholes.py.
+"""Fit the weights that tell whole buildings among the candidates, and right footprints from wrong ones.
+
+It prints them for wholes.py and ranking.py in pu/buildings.
 
 python -m papers.building_objects
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,11 @@ from scipy import ndimage
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from papers.building_tiles import Tile, tiles, turned
+from papers.building_tiles import Tile, overlaps, tiles, turned
 from torchrs.pu import BuildingExtractor
-from torchrs.pu.buildings import wholes
+from torchrs.pu.buildings import ranking
+from torchrs.raster.grid import Grid
+from torchrs.raster.outputs.footprints import polygons_of
 
 # So many candidates of a tile are fitted to, from those with some confidence.
 _CANDIDATES = 3000
@@ -40,8 +44,16 @@ def candidates(tile: Tile) -> Table:
     shared = np.zeros((count + 1, scored.segments.count), np.float32)
     np.add.at(shared, (buildings, scored.segments.labels.numpy()), 1)
     within = scored.measured.candidates.total(torch.from_numpy(shared)).numpy()[:, drawn]
-    overlaps = within / (within.sum(0) + shared.sum(1, keepdims=True) - within)
-    return Table(tile.name, {name: term.numpy()[drawn] for name, term in terms.items()}, overlaps[1:].max(0))
+    overlap = within / (within.sum(0) + shared.sum(1, keepdims=True) - within)
+    return Table(tile.name, {name: term.numpy()[drawn] for name, term in terms.items()}, overlap[1:].max(0))
+
+
+def footprints(tile: Tile) -> Table:
+    found = BuildingExtractor(tile.pixel_size, tile.azimuth, device="cpu").fit_extract(tile.image)
+    outlines, numbers = polygons_of(found.labels, Grid(*tile.truth.shape).extent)
+    frames = np.tile(tile.pixel_size * np.eye(2), (len(numbers), 1, 1))
+    terms = ranking.footprint_terms(outlines, frames, ndimage.mean(found.confidence, found.labels, numbers))
+    return Table(tile.name, terms, overlaps(found.labels, tile.truth).max(1)[numbers - 1])
 
 
 def fit_weights(tables: Sequence[Table], ridge: float = 3e-4) -> dict[str, float]:
@@ -60,9 +72,10 @@ def fit_weights(tables: Sequence[Table], ridge: float = 3e-4) -> dict[str, float
     return dict(zip(names, np.round([constant, *weights], 2).tolist(), strict=True))
 
 
-def candidate_tables() -> list[Table]:
-    return [candidates(turned(tile, turns)) for tile in tiles() for turns in (0, 1)]
+def tables(make: Callable[[Tile], Table]) -> list[Table]:
+    return [make(turned(tile, turns)) for tile in tiles() for turns in (0, 1)]
 
 
 if __name__ == "__main__":
-    print("wholes.WEIGHTS =", {name: weight for name, weight in fit_weights(candidate_tables()).items() if name in wholes.WEIGHTS})
+    print("wholes.WEIGHTS =", fit_weights(tables(candidates)))
+    print("ranking.WEIGHTS =", fit_weights(tables(footprints)))

@@ -88,16 +88,21 @@ def pixel_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
     return _scores((mask & truth).sum(), mask.sum(), truth.sum())
 
 
-def object_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
-    """Precision, recall and F1 of connected regions, which match at an intersection over union above a half."""
-    ours, found = ndimage.label(mask)
+def overlaps(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(found, true) the intersection over union of regions numbered from 1 with the connected regions of a mask."""
+    found = labels.max()
     theirs, true = ndimage.label(truth)
-    pairs = ours * (true + 1) + theirs
+    pairs = labels.astype(np.int64) * (true + 1) + theirs
     shared = np.bincount(pairs.ravel(), minlength=(found + 1) * (true + 1)).reshape(found + 1, true + 1)
     union = shared.sum(0) + shared.sum(1, keepdims=True) - shared
-    matches = 2 * shared > union
     # The first row and column are the ground.
-    return _scores(matches[1:, 1:].sum(), found, true)
+    return shared[1:, 1:] / union[1:, 1:]
+
+
+def object_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
+    """Precision, recall and F1 of connected regions, which match at an intersection over union above a half."""
+    matches = overlaps(ndimage.label(mask)[0], truth) > 0.5
+    return _scores(matches.sum(), *matches.shape)
 
 
 def share_touched(mask: np.ndarray, truth: np.ndarray) -> float:

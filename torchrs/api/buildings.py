@@ -1,7 +1,9 @@
-"""Building footprints, with no labels."""
+"""Building footprints, with no labels or with some."""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,14 @@ from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, refuse_unused
 from torchrs.core.files import PathLike, replacing
 from torchrs.mapping.buildings.bands import in_band_order
+from torchrs.mapping.buildings.known import KnownFootprints
+from torchrs.mapping.buildings.outlining import OutlinedMask, Outliner
 from torchrs.mapping.buildings.result import BuildingsResult
-from torchrs.mapping.buildings.tiles import LEGEND, TileBuildings
+from torchrs.mapping.buildings.tiles import LEGEND, NODATA, TileBuildings, as_layers
 from torchrs.mapping.buildings.training import Learnt, find_collar, learn, usual_side
 from torchrs.pu import BuildingExtractor
+from torchrs.pu.buildings.outlines import OUTLINES
 from torchrs.raster.compass import Compass
-from torchrs.raster.grid import Tile
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
@@ -34,6 +38,8 @@ _PARAMETERS = ("segmenter", "learner", "thresholds", "min_area", "weights")
 
 @documented(
     output="polygons (.gpkg) or a mask (.tif). Without it the mask is returned, as the scene's kind of object.",
+    labels="some known footprints to learn from, such as an old map: polygons in any CRS, or a mask.",
+    outline='"square", "simple" or "pixels": the shape of the footprints, in the polygons and in the mask.',
     sun_azimuth="degrees clockwise from north, or from image-up without georeferencing. By default it is estimated.",
     pixel_size="in metres. By default from the georeferencing.",
     params="for `BuildingExtractor`: segmenter, learner, thresholds, min_area and weights.",
@@ -45,6 +51,9 @@ def extract_buildings(
     scene: Image,
     output: PathLike | None = None,
     *,
+    labels: Data = None,
+    layer: str | None = None,
+    outline: str = "square",
     sun_azimuth: float | None = None,
     pixel_size: float | None = None,
     params: Mapping[str, Any] | None = None,
@@ -90,6 +99,9 @@ def extract_buildings(
     run = Run(device, tile_size, resume, scheduler)
     reporting = Reporting(report, rgb, command, output, overwrite)
     _check_names(output, raster, confidence, stages)
+    check_choice("outline", outline, OUTLINES)
+    if labels is None:
+        refuse_unused("without labels", layer=layer)
     polygons = output if output is not None and is_geopackage(output) else None
     mask_file = raster if polygons or output is None else output
     if mask_file is None and confidence is None:
@@ -102,7 +114,9 @@ def extract_buildings(
         grid = opened.grid
         compass = Compass(grid)
         extractor = _build(compass, sun_azimuth, pixel_size, params or {}, run.devices(opened)[0], seed)
-        with reporting.claim(opened, [output, raster, confidence, stages], opened.files):
+        inputs = [*opened.files, labels] if isinstance(labels, str | os.PathLike) else opened.files
+        with reporting.claim(opened, [output, raster, confidence, stages], inputs):
+            known = None if labels is None else KnownFootprints(labels, layer, grid)
             announce_device(run.describe(opened))
             mask_file = mask_file or reporting.scratch("mask.tif")
             confidence = confidence or reporting.scratch("confidence.tif")
@@ -110,31 +124,36 @@ def extract_buildings(
 
             on_host = opened.on_host()
             collar = find_collar(on_host)
-            learnt = learn(on_host, collar, extractor, stages is not None, seed)
+            learnt = learn(on_host, collar, known, extractor, stages is not None, seed)
 
-            def pixel_areas(tile: Tile) -> np.ndarray:
-                areas = grid.pixel_areas(tile) if pixel_size is None else None
-                return np.full(tile.rows, extractor.pixel_size**2) if areas is None else areas
-
-            footprints = Footprints(polygons, grid, pixel_areas, overwrite)
+            label_offset = extractor.reduction.to_given(extractor.known_offset_ or (0, 0))
+            are_new = None if known is None else partial(known.are_new, offset=label_offset)
+            outliner = Outliner(grid, outline, extractor.min_area, pixel_size)
+            footprints = Footprints(polygons, grid, outliner, overwrite, are_new)
             in_memory = MapArray("mask", grid.extent, LEGEND, opened.given)
-            outputs: list[Output] = [in_memory if output is None else footprints]
+            rasters: list[Output] = [in_memory] if output is None else []
             if mask_file is not None:
-                outputs.append(GeoTiff(mask_file, "mask", grid, ["building"], LEGEND, geotiff))
+                rasters.append(GeoTiff(mask_file, "mask", grid, ["building"], LEGEND, geotiff))
+            masks = [OutlinedMask(one, outliner, NODATA) for one in rasters]
+            outputs: list[Output] = [footprints, *masks]
             if confidence is not None:
                 outputs.append(GeoTiff(confidence, "confidence", grid, ["confidence"], None, geotiff))
-            task = TileBuildings(extractor, grid, collar, learnt.whole)
-            totals = process(opened, task, outputs, run, "Finding buildings", usual_side(extractor))
+            whole = None if learnt.whole is None else as_layers(learnt.whole, learnt.example.valid)
+            task = TileBuildings(extractor, grid, collar, known, usual_side(extractor), whole)
+            size = task.tile_size(tile_size)
+            totals = process(opened, task, outputs, replace(run, tile_size=None), "Finding buildings", size)
             if stages is not None:
-                _draw_stages(stages, learnt, extractor, overwrite)
+                own_outliner = Outliner(grid.part(learnt.example.place), outline, extractor.min_area, pixel_size)
+                _draw_stages(stages, learnt, extractor, own_outliner, overwrite)
             if output is None:
                 return as_given(opened, in_memory.codes, LEGEND)
 
+            written = footprints if polygons else masks[-1]
             result = BuildingsResult(
                 path=os.fspath(output),
                 buildings=footprints.count,
-                area_m2=footprints.area,
-                share=float(totals.sums["marked"] / totals.valid_pixels),
+                area_m2=written.area,
+                share=written.pixels / totals.valid_pixels,
                 bands=opened.chosen[: extractor.bands_used_],
                 pixel_size=float(extractor.pixel_size),
                 sun_azimuth=compass.to_ground(extractor.sun_azimuth_) if sun_azimuth is None else sun_azimuth % 360,
@@ -142,17 +161,29 @@ def extract_buildings(
                 refused=extractor.refused_,
                 warning=extractor.warning_,
                 thresholds=extractor.thresholds_,
+                outline=outline,
             )
+            if known is not None:
+                centre = np.array([[grid.cols / 2, grid.rows / 2]])
+                east, north = (label_offset[::-1] @ compass.frames(centre, pixel_size)[0]).round(2) + 0.0
+                moved = float(east), float(north)
+                result = replace(result, known=len(known.outlines), new=footprints.new, label_offset=moved)
             reporting.write(mask_file, opened, result=result, confidence=confidence, stages=stages)
             return result
 
 
-def _draw_stages(path: PathLike, learnt: Learnt, extractor: BuildingExtractor, overwrite: bool) -> None:
+def _draw_stages(
+    path: PathLike, learnt: Learnt, extractor: BuildingExtractor, outliner: Outliner, overwrite: bool
+) -> None:
     from torchrs.report.stages import draw_stages
 
-    values, valid, _ = learnt.example
-    with replacing(path, overwrite) as partial:
-        draw_stages(partial, values, valid, learnt.whole or extractor.extract(values, valid, stages=True))
+    place, values, valid, known = learnt.example
+    found = learnt.whole or extractor.extract(values, valid, stages=True, known=known)
+    layers = as_layers(found, valid)
+    extent = place._replace(row=0, col=0)
+    outliner.add(extent, layers["mask"][0], layers["confidence"][0])
+    with replacing(path, overwrite) as unfinished:
+        draw_stages(unfinished, values, valid, found._replace(labels=outliner.draw(extent, nodata=0)))
 
 
 def _check_names(

@@ -16,10 +16,19 @@ def _print(summary: printing.Summary) -> None:
         f"Buildings: {summary['buildings']:,} in {summary['path']}, covering {summary['area_m2']:,.0f} square metres"
         f" ({summary['share']:.1%} of the scene)"
     )
+    if summary["known"] is not None:
+        east, north = summary["label_offset"]
+        click.echo(f"Known footprints: {summary['known']:,}, moved {east:.1f} m east and {north:.1f} m north to fit")
+        click.echo(f"New buildings: {summary['new']:,}")
 
 
 @click.command()
 @options.combine(options.scene, options.output("MASK.tif|FOOTPRINTS.gpkg"))
+@click.option("--labels", metavar="PATH", help="Some known footprints to learn from, as polygons or a mask.")
+@click.option("--layer", metavar="NAME", help="The layer of the labels, in a file that has several.")
+@click.option(
+    "--outline", type=click.Choice(["square", "simple", "pixels"]), help="The shape of footprints.  [default: square]"
+)
 @click.option(
     "--sun-azimuth", type=float, metavar="DEG",
     help="Clockwise from north, or from image-up without georeferencing.  [default: estimated]",
@@ -30,7 +39,7 @@ def _print(summary: printing.Summary) -> None:
 @click.option("--stages", metavar="PNG", help="Also draw each stage.")
 @options.combine(options.report, options.params, options.tiled_output, options.run)
 def buildings(as_json: bool, **settings: Any) -> None:
-    """Find building footprints, with no labels.
+    """Find building footprints, with no labels or with some.
 
     The bands are red, green, blue and optionally near-infrared. -p sets segmenter (slic, watershed, felzenszwalb),
     learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH) and min_area (square metres).

@@ -26,6 +26,9 @@ class Compass:
         if grid.transform.is_identity:
             self._steps = np.diag([1.0, -1.0])
         self.pixel_size: float | None = None
+        self._grid = grid
+        # A projection in metres that is true to shape around the grid.
+        self._local: CRS | None = None
         self._locate(grid)
         ground = np.linalg.inv(self._steps)
         width, height = np.linalg.norm(ground, axis=0)
@@ -51,8 +54,26 @@ class Compass:
         if math.isnan(longitude):
             raise TorchrsError("The scene lies outside its CRS, so north is unknown. Correct the CRS.")
         local = CRS.from_proj4(ellipsoid.crs(f"+proj=aeqd +lat_0={latitude} +lon_0={longitude}"))
+        self._local = local
         origin, *ends = grid.to_pixels(np.array([[0.0, 0.0], [10.0, 0.0], [0.0, 10.0]]), local)
         self._steps = (np.array(ends) - origin).T
+
+    def frames(self, places: np.ndarray, pixel_size: float | None = None) -> np.ndarray:
+        """(places, 2, 2) the metres east and north in a step of one column and of one row, at (places, 2) of col, row.
+
+        A `pixel_size` overrules the grid's own, and leaves the pixels' shape as it is.
+        """
+        stepped = (places[:, None] + [[0, 0], [10, 0], [0, 10]]).reshape(-1, 2)
+        ground = self._grid.to_ground(stepped)
+        if self._local is not None:
+            ground = project(ground, self._grid.crs, self._local)
+        elif self._grid.transform.is_identity:
+            ground = ground * [1, -1]
+        ground = ground.reshape(-1, 3, 2)
+        frames = (ground[:, 1:] - ground[:, :1]) / 10
+        if pixel_size is not None:
+            frames *= pixel_size / np.sqrt(np.abs(np.linalg.det(frames)))[:, None, None]
+        return frames
 
     def to_image(self, azimuth: float) -> float:
         """Degrees clockwise from image-up, from degrees clockwise from true north."""

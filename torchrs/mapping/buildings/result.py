@@ -19,6 +19,11 @@ class BuildingsResult:
     refused: bool  # whether the evidence was too weak to mark anything
     warning: str | None
     thresholds: tuple[float, ...] | None  # the low and the high one on confidence; None if refused
+    outline: str = "pixels"
+    # These are None without labels.
+    known: int | None = None  # the footprints in the scene that were given
+    new: int | None = None  # the buildings that none of them matches
+    label_offset: tuple[float, float] | None = None  # the metres east and north by which they were moved
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)

@@ -24,13 +24,13 @@ _AROUND_METRES = 2
 # The first features of a segment are those of its appearance.
 _APPEARANCE = 5
 # How many samples are drawn from known roofs, from other sure roofs, from the rims, and from unlikely ground.
-_DRAWN = np.array([1300, 150, 1000, 1500])
+_DRAWN = np.array([1300, 150, 1300, 1200])
 _SURE, _UNLIKELY = 0.7, 0.3
-_SETTINGS = Settings(C=2, gamma=1, bags=3)
+_SETTINGS = Settings(C=1, gamma=1, bags=4)
 # The share that the learner has in the log-odds, beside the confidence without labels.
 _TRUST = 0.85
 # A known footprint with less mean confidence than this is gone.
-_STANDING = 0.2
+_STANDING = 0.3
 
 
 class KnownLearner(NamedTuple):
@@ -56,16 +56,18 @@ def find_offset(windows: Sequence[ScoredWindow], known: Sequence[np.ndarray]) ->
     for window, numbers in zip(windows, known, strict=True):
         assert window.confidence is not None
         inside = numbers > 0
-        on_roofs += _shifted_sums(to_numpy(window.segments.paint(window.confidence)), inside, reach)
-        # An outline counts only the change across it, and strong edges no more than clear ones.
-        lightness = np.log(to_numpy(window.measured.brightness_image) + 0.1)
+        confidence = to_numpy(window.segments.paint(window.confidence))
+        # What counts is to stand out from the surroundings. Otherwise footprints would drift into larger roofs.
+        on_roofs += _shifted_sums(confidence - ndimage.uniform_filter(confidence, reach), inside, reach)
+        # An outline counts only the change across it, and strong edges little more than clear ones.
+        colour = to_numpy(window.measured.colour_image)
         for axis in (0, 1):
-            change = np.sqrt(np.abs(np.diff(lightness, axis=axis)))
+            change = np.sqrt(np.abs(np.diff(colour, axis=axis + 1)).sum(0))
             on_edges += _shifted_sums(change, np.diff(inside, axis=axis), reach)
-    merit = sum((sums - sums.mean()) / (np.ptp(sums) + 1e-9) for sums in (on_roofs, on_edges))
+    merit = sum((sums - sums.mean()) / (sums.std() + 1e-9) for sums in (on_roofs, on_edges))
     steps = np.arange(-reach, reach + 1) / reach
     # Of two offsets that fit about as well, the smaller wins.
-    merit = merit - 0.1 * np.hypot(steps[:, None], steps)
+    merit = merit - 0.5 * np.hypot(steps[:, None], steps)
     down, right = np.unravel_index(merit.argmax(), merit.shape)
     return int(down) - reach, int(right) - reach
 

@@ -160,3 +160,37 @@ def corners_of(
             corners[found, 0], corners[found, 1] = x - beyond * normal_x, y - beyond * normal_y
             found += 1
     return corners[:found], error / moments[-1, 0]
+
+
+@serial
+def equal_ellipse(ring: np.ndarray, places: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, float]:
+    """A ring's area, the ellipse with its moments, and the mean squared distance of some places from that ellipse.
+
+    The ellipse is a centre, and the (2, 2) matrix whose rows are its two half axes.
+    """
+    area = x = y = xx = xy = yy = 0.0
+    for corner in range(len(ring) - 1):
+        a, b = ring[corner, 0], ring[corner, 1]
+        c, d = ring[corner + 1, 0], ring[corner + 1, 1]
+        triangle = (a * d - c * b) / 2
+        area += triangle
+        x += triangle * (a + c) / 3
+        y += triangle * (b + d) / 3
+        xx += triangle * (a * a + a * c + c * c) / 6
+        xy += triangle * (2 * a * b + a * d + c * b + 2 * c * d) / 12
+        yy += triangle * (b * b + b * d + d * d) / 6
+    x, y = x / area, y / area
+    xx, xy, yy = xx / area - x * x, xy / area - x * y, yy / area - y * y
+    angle = np.arctan2(2 * xy, xx - yy) / 2
+    cosine, sine = np.cos(angle), np.sin(angle)
+    long = 2 * np.sqrt((xx + yy) / 2 + np.hypot((xx - yy) / 2, xy))
+    short = abs(area) / (np.pi * long)
+    error = 0.0
+    for place in range(len(places)):
+        right, down = places[place, 0] - x, places[place, 1] - y
+        along = (right * cosine + down * sine) / long
+        across = (down * cosine - right * sine) / short
+        radius = np.hypot(along, across)
+        error += ((radius - 1) * radius / np.hypot(along / long, across / short)) ** 2
+    axes = np.array([[long * cosine, long * sine], [-short * sine, short * cosine]])
+    return abs(area), np.array([x, y]), axes, error / len(places)

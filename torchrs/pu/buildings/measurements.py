@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchrs.pu.buildings.candidates import Candidates
 from torchrs.pu.buildings.pixel_features import PixelFeatures
@@ -18,10 +17,10 @@ class Measurements:
 
     Attributes:
         brightness_image: (rows, cols).
+        colour_image: (3, rows, cols).
         colour: (3, segments).
         brightness, lighting, shadow, greenness, vegetation, roughness: (segments,).
         strength: (borders,) edge strength, in the scene's unit.
-        darkest: (borders,) the lightness of the darkest line along each.
         squareness: (2, borders) the cosine and the sine of four times the edge's angle, scaled by the edge's
             coherence. Sides at right angles have the same values, so they add up around a rectilinear outline and
             cancel around any other.
@@ -41,6 +40,7 @@ class Measurements:
         self.radiometry = radiometry
         self.pixel_size = pixel_size
         self.brightness_image = pixels.brightness
+        self.colour_image = pixels.colour
 
         self.colour = torch.stack([segments.mean(channel) for channel in pixels.colour])
         self.brightness = segments.mean(pixels.brightness)
@@ -50,17 +50,9 @@ class Measurements:
         self.vegetation = vegetation(self.greenness)
         self.roughness = segments.mean((pixels.edge / edge_unit + 0.2).log_())
 
-        self.darkest = segments.along(_darkest_nearby(pixels.colour[0]))
         edge = segments.along(pixels.edge)
         self.strength = edge / edge_unit
         # The structure tensor holds twice the edge's angle, and the double-angle formulas double that again.
         cosine, sine, energy = (segments.along(component) for component in pixels.orientation)
         self.squareness = torch.stack([cosine**2 - sine**2, 2 * cosine * sine]) / (energy + 1e-5) ** 2
         self.candidates = Candidates(segments, edge, self.colour.T, pixel_size)
-
-
-def _darkest_nearby(image: Tensor) -> Tensor:
-    """The least of each 3 x 3 pixels of (rows, cols)."""
-    padded = pad(image, (1, 1, 1, 1), value=torch.inf)
-    down = padded[:-2].minimum(padded[1:-1]).minimum(padded[2:])
-    return down[:, :-2].minimum(down[:, 1:-1]).minimum(down[:, 2:])

@@ -1,6 +1,7 @@
 """From an outline along the sides of pixels to one that looks like a building's. All lengths are in metres."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,19 @@ from torchrs.pu.buildings import lines
 
 OUTLINES = ("square", "simple", "pixels")
 # Details of about this size are kept, or of so many pixels if that is more.
-_DETAIL_METRES, _DETAIL_PIXELS = 1.4, 2.5
+_DETAIL_METRES, _DETAIL_PIXELS = 1.3, 2.5
 # In a square outline, a side in a direction of its own costs as much as this many others.
-_FREE_SIDES = 4
+_FREE_SIDES = 6
 # The main directions that are tried first.
 _ANGLES = np.linspace(0, math.pi / 2, 12, endpoint=False)
 # A round or skewed outline is kept where it is this many times nearer to the pixels, in mean squared distance.
 _CLEARLY = 2.0
-# A fitted outline may differ from the pixels by this share of their area at most.
-_MOST_CHANGE = 0.6
+# A skewed outline is kept only if the pixels follow its sides about this closely.
+_STRAIGHT_PIXELS = 0.4
+# The mean squared distance from an ellipse is less than this share of a round outline's area.
+_ROUND = 0.0012
+# A fit has failed if it changes the area by more than this share.
+_MOST_CHANGE = 0.25
 _LEAST_COURTYARD_M2 = 12
 
 
@@ -32,7 +37,7 @@ class _Curve:
     """A (corners + 1, 2) ring along the sides of pixels, about the mean of its corners."""
 
     def __init__(self, ring: np.ndarray, pixel_size: float) -> None:
-        self.centre = ring[:-1].mean(0)
+        self.centre = ring[:-1].sum(0) / (len(ring) - 1)
         self.ring = ring - self.centre
         x, y = self.ring.T
         self.area = abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
@@ -59,24 +64,17 @@ class _Curve:
             sides, _ = lines.best_sides(self.moments, np.array([angle]), *prices)
         return _Fit(*lines.corners_of(self.moments, self.places, sides, angle, 3 * self.detail), angle)
 
-    def ellipse(self) -> _Fit:
-        """The conic with the least algebraic error, if that is an ellipse."""
-        x, y = points = self.places.T
-        design = np.column_stack([x * x, 2 * x * y, y * y, x, y])
-        xx, xy, yy, *linear = np.linalg.solve(design.T @ design + 1e-9 * np.eye(5), design.sum(0))
-        if xx <= 0 or xx * yy - xy**2 < 0.1 * (xx + yy) ** 2:
-            return _Fit(self.ring[:-1], math.inf)
-        form = np.array([[xx, xy], [xy, yy]])
-        centre = -np.linalg.solve(form, linear) / 2
-        to_circle = np.linalg.cholesky(form / (1 + centre @ form @ centre))
-        offsets = points.T - centre
-        distances = np.hypot(*offsets.T) * (1 - 1 / np.hypot(*(offsets @ to_circle).T))
+    def ellipse(self, margin: float, best: _Fit) -> _Fit:
+        """The ellipse with the ring's moments, if it fits well, and better than the best so far by a margin."""
+        _, centre, axes, error = lines.equal_ellipse(self.ring, self.places)
+        if not margin * error < best.error or error > _ROUND * self.area:
+            return best
         # With this many corners, the sides stray from the curve by about a quarter of a pixel.
         count = 4 * max(4, math.ceil(0.8 * (self.area / self.pixel_size**2) ** 0.25))
         turns = np.linspace(0, 2 * math.pi, count, endpoint=False)
         same_area = math.sqrt(turns[1] / math.sin(turns[1]))
         circle = same_area * np.column_stack([np.cos(turns), np.sin(turns)])
-        return _Fit(centre + circle @ np.linalg.inv(to_circle), float(np.mean(distances**2)))
+        return _Fit(centre + circle @ axes, error, best.angle)
 
     def fit(self, outline: str, angle: float | None) -> _Fit:
         if outline == "simple":
@@ -86,41 +84,52 @@ class _Curve:
         if best.error < _CLEARLY * self.pixel_size**2 / 12:
             return best
         skewed = self.free(1)
-        if len(skewed.corners) <= len(best.corners) and _CLEARLY * skewed.error < best.error:
+        is_straight = skewed.error < (_STRAIGHT_PIXELS * self.pixel_size) ** 2 + (self.detail / 5) ** 2
+        if is_straight and len(skewed.corners) <= len(best.corners) and _CLEARLY * skewed.error < best.error:
             best = skewed._replace(angle=best.angle)
-        rounded = self.ellipse()
         # An ellipse has the freedom of a rectangle, so against more corners than that it need not win clearly.
         margin = _CLEARLY * (4 / max(len(best.corners), 4)) ** 1.5
-        is_round = margin * rounded.error < best.error and rounded.error < 0.002 * self.area
-        return rounded._replace(angle=best.angle) if is_round else best
+        return self.ellipse(margin, best)
 
 
-def fit_outline(pixels: shapely.Polygon, frame: np.ndarray, outline: str) -> shapely.Polygon:
-    """A valid polygon, in pixels, that is square or simple on the ground.
+def fit_outlines(pixels: np.ndarray, frames: np.ndarray, outline: str) -> np.ndarray:
+    """Valid polygons, in pixels, that are "square" or "simple" on the ground.
 
     Args:
-        pixels: an outline along the sides of pixels.
-        frame: (2, 2) whose rows are the metres of ground, along two axes at right angles, in a column and in a row.
+        pixels: (footprints,) polygons along the sides of pixels.
+        frames: (footprints, 2, 2) whose rows are the metres east and north in a step of one column, and of one row.
     """
-    pixel_size = float(np.hypot(*frame.T).max())
-    to_pixels = np.linalg.inv(frame)
-    rings: list[np.ndarray] = []
-    angle = None
-    for ring in shapely.get_rings(pixels):
-        curve = _Curve(shapely.get_coordinates(ring) @ frame, pixel_size)
-        if rings and curve.area < _LEAST_COURTYARD_M2:
-            continue
-        corners, _, angle = curve.fit(outline, angle)
-        rings.append((curve.centre + (corners if len(corners) > 2 else curve.ring)) @ to_pixels)
-    fitted = shapely.Polygon(rings[0], rings[1:])
-    if not fitted.is_valid:
-        fitted = largest_part(shapely.make_valid(fitted, method="structure", keep_collapsed=False))
-    if fitted.area + pixels.area - 2 * fitted.intersection(pixels).area > _MOST_CHANGE * pixels.area:
-        return pixels.simplify(1) if outline == "simple" else fit_outline(pixels, frame, "simple")
+    pixel_sizes = np.linalg.norm(frames, axis=2).max(1).tolist()
+    to_pixels = np.linalg.inv(frames)
+    _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(pixels)
+    rings = np.split(points, ring_starts[1:-1])
+    fitted_rings = []
+    owners = []
+    for at, (first, last) in enumerate(pairwise(polygon_starts.tolist())):
+        angle = None
+        for number in range(first, last):
+            curve = _Curve(rings[number] @ frames[at], pixel_sizes[at])
+            if number == first or curve.area >= _LEAST_COURTYARD_M2:
+                corners, _, angle = curve.fit(outline, angle)
+                fitted_rings.append((curve.centre + (corners if len(corners) > 2 else curve.ring)) @ to_pixels[at])
+                owners.append(at)
+    ring_of_corner = np.repeat(np.arange(len(owners)), [len(ring) for ring in fitted_rings])
+    fitted = shapely.polygons(shapely.linearrings(np.concatenate(fitted_rings), indices=ring_of_corner), indices=owners)
+
+    for at in np.flatnonzero(~shapely.is_valid(fitted)):
+        fitted[at] = largest_part(shapely.make_valid(fitted[at], method="structure", keep_collapsed=False))
+    ratio = shapely.area(fitted) / shapely.area(pixels)
+    failed = np.flatnonzero(np.abs(ratio - 1) > _MOST_CHANGE)
+    if len(failed) and outline == "square":
+        fitted[failed] = fit_outlines(pixels[failed], frames[failed], "simple")
+    elif len(failed):
+        fitted[failed] = shapely.simplify(pixels[failed], 1)
     return fitted
 
 
 def largest_part(shape: shapely.Geometry) -> shapely.Polygon:
     """The largest polygon of any geometry, which is empty if it has none."""
+    if isinstance(shape, shapely.Polygon):
+        return shape
     parts = [part for part in shapely.get_parts(shape) if isinstance(part, shapely.Polygon)]
     return max(parts, key=lambda part: part.area, default=shapely.Polygon())

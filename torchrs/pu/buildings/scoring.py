@@ -11,9 +11,10 @@ from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.pu.buildings import footprints
 from torchrs.pu.buildings.evidence import Evidence, Terms
 from torchrs.pu.buildings.measurements import Measurements
+from torchrs.pu.buildings.party_walls import cut_at_party_walls
 from torchrs.pu.buildings.segments import Segments
 from torchrs.pu.buildings.unions import flood
-from torchrs.pu.buildings.walls import Looks, separate, split_at_party_walls
+from torchrs.pu.buildings.walls import separate
 from torchrs.pu.buildings.wholes import Clusters, likely_wholes, whole_terms
 
 # The least chance of lying on a roof that a sample has, and that a convincing one has.
@@ -109,14 +110,23 @@ class ScoredWindow(NamedTuple):
         first, second = flood(seeds, graph.ends[surest_first])[graph.ends.T]
         is_known = None if self.known is None else self.known > 0
         groups = separate(graph, clusters.chosen, first == second, is_known)
-        normal = self.segments.normal.T / self.segments.chord.clamp(min=1e-6)
-        looks = Looks(*map(to_numpy, (measured.colour, measured.darkest, measured.strength, normal)))
-        groups = split_at_party_walls(graph, groups, looks, is_known)
 
         device = self.segments.area.device
-        numbers = to_tensor(groups, device, torch.int32)
-        painted = to_numpy(self.segments.paint(numbers))
+        painted = to_numpy(self.segments.paint(to_tensor(groups, device, torch.int32)))
+        angles = self._main_directions(groups)
+        angles[np.bincount(groups, graph.area) < 2 * footprints.PART_M2] = np.nan
+        if is_known is not None:
+            angles[groups[is_known]] = np.nan
+        painted = cut_at_party_walls(painted, to_numpy(measured.colour_image), angles, measured.pixel_size)
         return to_tensor(footprints.number_buildings(painted, min_area / measured.pixel_size**2), device)
+
+    def _main_directions(self, groups: np.ndarray) -> np.ndarray:
+        """(groups,) the angle that the edges in and around each of the (segments,) groups follow, or cross."""
+        measured = self.measured
+        weighted = to_numpy(measured.squareness * self.segments.chord * measured.strength.clamp(max=2))
+        owner = np.maximum(*groups[to_numpy(self.segments.ends).T])
+        cosine, sine = (np.bincount(owner, component, groups.max() + 1) for component in weighted)
+        return np.arctan2(sine, cosine) / 4
 
     def stages(self) -> dict[str, Tensor]:
         """(rows, cols) images of the results along the way."""

@@ -51,6 +51,10 @@ class Reduction(NamedTuple):
         factor = max(1, int(_WORKING_METRES / side + 1e-9))
         return cls(squeeze, factor, side * factor)
 
+    def to_given(self, steps: tuple[int, int]) -> tuple[float, float]:
+        """The given rows and columns in so many working ones."""
+        return steps[0] * self.factor * self.squeeze[0], steps[1] * self.factor * self.squeeze[1]
+
     def squared(self, shape: torch.Size) -> tuple[int, int]:
         """The rows and columns of an image once its pixels are square."""
         return round(shape[-2] / self.squeeze[0]), round(shape[-1] / self.squeeze[1])

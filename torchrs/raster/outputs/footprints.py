@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import shapely
@@ -24,7 +25,24 @@ _JOURNALS = ("-wal", "-shm", "-journal")
 class Footprint(NamedTuple):
     outline: shapely.Polygon  # in pixels
     area: float  # square metres
-    confidence: float  # the mean over its area
+    confidence: float  # as traced, the mean over its area
+
+
+def polygons_of(numbers: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """The valid polygons of a tile's patches of equal (rows, cols) numbers other than 0, and the number of each."""
+    with ignoring():
+        traced = list(shapes(numbers, numbers > 0, transform=Affine.translation(tile.col, tile.row)))
+    if not traced:
+        return np.empty(0, object), np.empty(0, int)
+    rings = [ring for geometry, _ in traced for ring in geometry["coordinates"]]
+    points = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), np.float64).reshape(-1, 2)
+    ring_starts = np.cumsum([0, *map(len, rings)])
+    polygon_starts = np.cumsum([0, *(len(geometry["coordinates"]) for geometry, _ in traced)])
+    outlines = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, (ring_starts, polygon_starts))
+    # An outline may touch itself at a corner, which a zero buffer turns into a valid hole.
+    is_invalid = ~shapely.is_valid(outlines)
+    outlines[is_invalid] = shapely.buffer(outlines[is_invalid], 0)
+    return outlines, np.array([value for _, value in traced], int)
 
 
 class Tracer:
@@ -34,25 +52,24 @@ class Tracer:
         self._grid = grid
         self._open: list[Footprint] = []
 
+    @property
+    def first_open_row(self) -> float:
+        """The top of the highest footprint that may yet grow."""
+        return min((part.outline.bounds[1] for part in self._open), default=np.inf)
+
     def add(self, tile: Tile, mask: np.ndarray, confidence: np.ndarray, pixel_areas: np.ndarray) -> list[Footprint]:
         """Take (rows, cols) images and `Grid.pixel_areas`, and return the footprints that are now complete."""
         parts, count = label(mask)
         ground = np.broadcast_to(pixel_areas.reshape(tile.rows, -1), mask.shape)[mask]
         area = np.bincount(parts[mask], ground, count + 1)
         total = np.bincount(parts[mask], ground * confidence[mask], count + 1)
-        with ignoring():
-            traced = list(shapes(parts, mask, transform=Affine.translation(tile.col, tile.row)))
+        outlines, numbers = polygons_of(parts, tile)
+        left, top, right, bottom = shapely.bounds(outlines).T
+        is_inside = (left > tile.col) & (top > tile.row) & (right < tile.right) & (bottom < tile.bottom)
         complete: list[Footprint] = []
-        inside = shapely.box(tile.col, tile.row, tile.right, tile.bottom)
-        for geometry, value in traced:
-            # An outline may touch itself at a corner, which a zero buffer turns into a valid hole.
-            outline = shapely.geometry.shape(geometry).buffer(0)
-            number = int(value)
+        for outline, number, is_complete in zip(outlines, numbers, is_inside, strict=True):
             part = Footprint(outline, area[number], total[number] / area[number])
-            if inside.contains_properly(outline):
-                complete.append(part)
-            else:
-                self._open.append(part)
+            (complete if is_complete else self._open).append(part)
         if tile.right == self._grid.cols:
             joined = _join(self._open)
             self._open = []
@@ -84,28 +101,43 @@ def is_geopackage(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".gpkg"
 
 
+class Finisher(Protocol):
+    def add(self, tile: Tile, mask: np.ndarray, confidence: np.ndarray) -> list[Footprint]:
+        """Take the (rows, cols) layers of the next tile, and give the footprints that are now finished."""
+
+
 class Footprints(Output):
-    """Traces the layers "mask", in which buildings are 1, and "confidence". With a path, it writes a GeoPackage.
+    """The footprints of the layers "mask" and "confidence". With a path, it writes a GeoPackage.
+
+    Args:
+        are_new: says which of some outlines are new, for a field of that name.
 
     Attributes:
-        count, area: of the footprints so far, in square metres.
+        count, new, pixels, area: of the footprints so far, the last in square metres.
     """
 
     layers = ("mask", "confidence")
 
     def __init__(
-        self, path: PathLike | None, grid: Grid, pixel_areas: Callable[[Tile], np.ndarray], overwrite: bool
+        self,
+        path: PathLike | None,
+        grid: Grid,
+        finisher: Finisher,
+        overwrite: bool,
+        are_new: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self.path = path
         self.count = 0
+        self.new = 0
+        self.pixels = 0.0
         self.area = 0.0
         self._grid = grid
-        self._pixel_areas = pixel_areas
+        self._finisher = finisher
         self._overwrite = overwrite
-        self._tracer = Tracer(grid)
+        self._are_new = are_new
 
     def __repr__(self) -> str:
-        return "footprints"
+        return f"footprints {self._finisher!r}"
 
     @contextmanager
     def open(self, tile_size: int) -> Iterator[Self]:
@@ -117,19 +149,26 @@ class Footprints(Output):
             yield self
 
     def write(self, tile: Tile, layers: Layers) -> int:
-        footprints = self._tracer.add(tile, layers["mask"][0] == 1, layers["confidence"][0], self._pixel_areas(tile))
-        self.count += len(footprints)
-        self.area += float(sum(footprint.area for footprint in footprints))
-        if footprints and self.path is not None:
+        footprints = self._finisher.add(tile, layers["mask"][0], layers["confidence"][0])
+        if footprints:
             self._append(footprints)
         return 0
 
     def _append(self, footprints: list[Footprint]) -> None:
-        outlines = shapely.transform(np.array([one.outline for one in footprints], object), self._grid.to_ground)
-        fields = {
+        outlines = np.array([one.outline for one in footprints], object)
+        fields: dict[str, np.ndarray] = {
             "area_m2": np.array([one.area for one in footprints], np.float64),
             "confidence": np.array([one.confidence for one in footprints], np.float64),
         }
+        if self._are_new is not None:
+            fields["new"] = self._are_new(outlines)
+            self.new += int(fields["new"].sum())
+        self.count += len(footprints)
+        self.pixels += float(shapely.area(outlines).sum())
+        self.area += float(fields["area_m2"].sum())
+        if self.path is None:
+            return
+        outlines = shapely.transform(outlines, self._grid.to_ground)
         crs = self._grid.crs.to_wkt() if self._grid.crs else None
         # Plain pictures have no CRS, and pyogrio warns of it.
         with self._writing() as pyogrio, ignoring(UserWarning):
