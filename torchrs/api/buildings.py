@@ -16,7 +16,6 @@ from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, refuse_unused
 from torchrs.core.files import PathLike, replacing
 from torchrs.mapping.buildings.bands import in_band_order
-from torchrs.mapping.buildings.known import KnownFootprints
 from torchrs.mapping.buildings.outlining import OutlinedMask, Outliner
 from torchrs.mapping.buildings.result import BuildingsResult
 from torchrs.mapping.buildings.tiles import LEGEND, NODATA, TileBuildings, as_layers
@@ -116,7 +115,12 @@ def extract_buildings(
         extractor = _build(compass, sun_azimuth, pixel_size, params or {}, run.devices(opened)[0], seed)
         inputs = [*opened.files, labels] if isinstance(labels, str | os.PathLike) else opened.files
         with reporting.claim(opened, [output, raster, confidence, stages], inputs):
-            known = None if labels is None else KnownFootprints(labels, layer, grid)
+            known = None
+            if labels is not None:
+                # It loads the vector drivers, which a mask does without.
+                from torchrs.mapping.buildings.known import KnownFootprints
+
+                known = KnownFootprints(labels, layer, grid)
             announce_device(run.describe(opened))
             mask_file = mask_file or reporting.scratch("mask.tif")
             confidence = confidence or reporting.scratch("confidence.tif")

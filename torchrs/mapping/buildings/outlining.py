@@ -13,8 +13,7 @@ from torchrs.pu.buildings.ranking import chance_of_match
 from torchrs.raster.compass import Compass
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.outputs.base import Layers, Output
-from torchrs.raster.outputs.footprints import Footprint, Tracer, polygons_of
-from torchrs.raster.shapes import draw, near
+from torchrs.raster.outputs.footprints import Footprint, Tracer, burn, polygons_of
 
 # A fitted outline stays within this many metres of its pixels' bounding box.
 _REACH_METRES = 3
@@ -85,8 +84,7 @@ class Outliner:
         """The (rows, cols) mask of a tile, as soon as it lies above `settled_row`."""
         mask = np.zeros(tile.shape, np.uint8)
         for tree, code in zip(self._trees, (1, nodata), strict=True):
-            numbers = near(tree, tile)
-            mask[draw(tree.geometries[numbers], numbers, tile) >= 0] = code
+            burn(tree.geometries[tree.query(shapely.box(tile.col, tile.row, tile.right, tile.bottom))], tile, mask, code)
         return mask
 
     def _finish(self, traced: list[Footprint]) -> list[Footprint]:

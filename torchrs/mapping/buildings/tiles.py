@@ -3,6 +3,7 @@
 import logging
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.state import fingerprint
-from torchrs.mapping.buildings.known import KnownFootprints
 from torchrs.mapping.buildings.training import PIXEL_BYTES
 from torchrs.pu import BuildingExtractor, Buildings
 from torchrs.pu.buildings.collar import without_collar
@@ -18,6 +18,9 @@ from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.outputs.geotiff import map_type
 from torchrs.tiles.computing import TileResult
+
+if TYPE_CHECKING:
+    from torchrs.mapping.buildings.known import KnownFootprints
 
 log = logging.getLogger("torchrs")
 LEGEND = Legend((0, 1), ("other", "building"), ("#e8e4da", "#d1392f"))
@@ -37,7 +40,7 @@ class TileBuildings:
     extractor: BuildingExtractor
     grid: Grid
     collar: list[float]
-    known: KnownFootprints | None
+    known: "KnownFootprints | None"
     block_side: int
     whole: dict[str, np.ndarray] | None  # the layers of a scene that was mapped as it was learnt
     _copies: dict[torch.device, BuildingExtractor] = field(default_factory=dict)

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from torchrs.core.errors import TorchrsError
-from torchrs.mapping.buildings.known import KnownFootprints
 from torchrs.pu import BuildingExtractor, Buildings
 from torchrs.pu.buildings.collar import collar_values, without_collar
 from torchrs.raster.grid import Tile
@@ -17,6 +16,9 @@ from torchrs.raster.scenes.scene import Pixels, Scene
 from torchrs.tiles.computing import finished_on_host
 from torchrs.tiles.plan import tile_side
 from torchrs.tiles.reading import read, read_window
+
+if TYPE_CHECKING:
+    from torchrs.mapping.buildings.known import KnownFootprints
 
 log = logging.getLogger("torchrs")
 
@@ -62,7 +64,7 @@ def usual_side(extractor: BuildingExtractor) -> int:
     return tile_side(PIXEL_BYTES, budget=PIXEL_BYTES * side**2, most=side)
 
 
-def _window(scene: Scene, place: Tile, pixels: Pixels, collar: list[float], known: KnownFootprints | None) -> Window:
+def _window(scene: Scene, place: Tile, pixels: Pixels, collar: list[float], known: "KnownFootprints | None") -> Window:
     values, valid, _ = finished_on_host(scene, pixels)
     numbers = None if known is None else known.draw(place)
     return Window(place, values.astype(np.float32), without_collar(values, valid, collar), numbers)
@@ -70,7 +72,7 @@ def _window(scene: Scene, place: Tile, pixels: Pixels, collar: list[float], know
 
 @contextmanager
 def _training_windows(
-    scene: Scene, collar: list[float], known: KnownFootprints | None, side: int, seed: int
+    scene: Scene, collar: list[float], known: "KnownFootprints | None", side: int, seed: int
 ) -> Iterator[Iterator[Window]]:
     """Yield every window that holds data. The first have most known footprints, and the others are in random order."""
     grid = scene.grid
@@ -109,7 +111,7 @@ def _richest(extractor: BuildingExtractor, windows: Iterable[Window]) -> list[Wi
     return [window for _, window in best]
 
 
-def learn(scene: Scene, collar: list[float], known: KnownFootprints | None, extractor: BuildingExtractor, stages: bool, seed: int) -> Learnt:
+def learn(scene: Scene, collar: list[float], known: "KnownFootprints | None", extractor: BuildingExtractor, stages: bool, seed: int) -> Learnt:
     """Fit the extractor once for all tiles. A scene small enough to be learnt whole is mapped in passing."""
     side = usual_side(extractor)
     if max(scene.grid.rows, scene.grid.cols) <= side:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import shapely
-from rasterio.features import shapes
+from rasterio.features import rasterize, shapes
 from rasterio.transform import Affine
 from scipy.ndimage import label
 
@@ -43,6 +43,18 @@ def polygons_of(numbers: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray
     is_invalid = ~shapely.is_valid(outlines)
     outlines[is_invalid] = shapely.buffer(outlines[is_invalid], 0)
     return outlines, np.array([value for _, value in traced], int)
+
+
+def burn(polygons: np.ndarray, tile: Tile, image: np.ndarray, value: int) -> None:
+    """The reverse of `polygons_of`: set the pixels of a tile's (rows, cols) image whose centres the polygons hold."""
+    if not len(polygons):
+        return
+    # This is many times quicker than rasterio's own reading of shapely's objects.
+    _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
+    rings = [points[start:stop].tolist() for start, stop in pairwise(ring_starts)]
+    geometries = [{"type": "Polygon", "coordinates": rings[start:stop]} for start, stop in pairwise(polygon_starts)]
+    with ignoring():
+        rasterize(geometries, out=image, transform=Affine.translation(tile.col, tile.row), default_value=value)
 
 
 class Tracer:
