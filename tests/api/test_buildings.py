@@ -6,20 +6,27 @@ import pytest
 import rasterio
 import shapely
 from matplotlib.image import imread
-from papers.building_tiles import pixel_scores
+from papers.building_tiles import overlaps, pixel_scores
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
-from rasterio.features import rasterize
+from rasterio.features import rasterize, shapes
 from rasterio.transform import Affine
-from scenes import read_raster, run, write_raster
+from rasterio.warp import transform_geom
+from scenes import read_raster, run, write_raster, write_vectors
 from scipy import ndimage
+from sklearn.metrics import roc_auc_score
 from towns import degrees_apart, hamlet, town
 
 import torchrs
 from torchrs.core.errors import TorchrsError
+from torchrs.mapping.buildings.outlining import OutlinedMask, Outliner
+from torchrs.mapping.buildings.tiles import LEGEND
 from torchrs.raster.compass import Compass
 from torchrs.raster.grid import Grid
+from torchrs.raster.outputs.arrays import MapArray
 from torchrs.raster.outputs.footprints import Tracer
+from torchrs.report import stages
+from torchrs.report.stages import draw_stages
 
 HALF_METRE = Affine(0.5, 0, 500_000, 0, -0.5, 4_000_000)
 
@@ -38,9 +45,13 @@ def footprints(path):
     return shapely.from_wkb(geometries), dict(zip(meta["fields"], fields, strict=True)), meta["crs"]
 
 
-def test_polygons_mask_confidence_and_picture_agree(truth):
-    said = run("buildings", "town.tif", "-o", "a.gpkg", "--confidence", "sure.tif", "--stages", "stages.png").stdout
-    summary = json.loads(run("buildings", "town.tif", "-o", "a.tif", "--json").stdout)
+@pytest.mark.parametrize(("outline", "corners"), [("square", (4, 4)), ("simple", (4, 8)), ("pixels", (20, 200))])
+def test_polygons_mask_confidence_and_picture_agree(outline, corners, truth, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(stages, "draw_stages", lambda *given: (drawn.append(given[-1].mask), draw_stages(*given)))
+    words = "buildings", "town.tif", *(() if outline == "square" else ("--outline", outline))
+    said = run(*words, "-o", "a.gpkg", "--confidence", "sure.tif", "--stages", "stages.png").stdout
+    summary = json.loads(run(*words, "-o", "a.tif", "--json").stdout)
     (outlines, fields, crs), mask, sure = footprints("a.gpkg"), read_raster("a.tif")[0] == 1, read_raster("sure.tif")[0]
     assert pixel_scores(mask, truth)[2] > 0.9
     assert degrees_apart(summary["sun_azimuth"], 150) < 15
@@ -49,25 +60,147 @@ def test_polygons_mask_confidence_and_picture_agree(truth):
     assert len(outlines) == summary["buildings"] == ndimage.label(mask)[1]
     burnt = rasterize(zip(outlines, range(1, len(outlines) + 1), strict=True), mask.shape, transform=HALF_METRE)
     np.testing.assert_array_equal(burnt > 0, mask)
-    np.testing.assert_allclose(fields["area_m2"], shapely.area(outlines))
-    np.testing.assert_allclose(fields["confidence"], ndimage.mean(sure, burnt, range(1, len(outlines) + 1)), rtol=1e-5)
+    np.testing.assert_allclose(fields["area_m2"], shapely.area(outlines), rtol=1e-6)
+    assert f"covering {fields['area_m2'].sum():,.0f} square" in said
+    assert summary["area_m2"] == pytest.approx(mask.sum() / 4)
+    assert summary["share"] == mask.mean()
+    assert sure[mask].mean() > 0.8 > 0.2 > sure[~mask].mean()
+    assert list(fields) == ["area_m2", "confidence"]
+    assert corners[0] <= np.median(shapely.get_num_coordinates(outlines)) - 1 <= corners[1]
+    np.testing.assert_array_equal(drawn[0], mask)
     assert imread("stages.png").std() > 0.1
 
 
-def test_buildings_that_cross_tiles_come_out_whole(truth, monkeypatch):
-    monkeypatch.setattr("torchrs.mapping.buildings.tiles._HALO_METRES", 25)
-    for name, size in (("whole.gpkg", None), ("tiled.gpkg", 75)):
-        torchrs.extract_buildings("town.tif", name, tile_size=size)
-    whole, tiled = (shapely.multipolygons(footprints(name)[0]) for name in ("whole.gpkg", "tiled.gpkg"))
-    assert len(whole.geoms) == len(tiled.geoms)
-    assert whole.symmetric_difference(tiled).area < 0.05 * whole.area
+@pytest.mark.parametrize("block", [1024, 100], ids=["learnt whole", "in blocks"])
+def test_the_tile_size_changes_nothing(block, truth, monkeypatch):
+    monkeypatch.setattr("torchrs.mapping.buildings.training._TILE", block)
+    results = []
+    for size in (None, 37, 200):
+        torchrs.extract_buildings("town.tif", f"{size}.gpkg", raster=f"{size}.tif", tile_size=size)
+        outlines, fields, _ = footprints(f"{size}.gpkg")
+        results.append([shapely.to_wkb(outlines), fields, read_raster(f"{size}.tif")])
+    np.testing.assert_equal(results[1:], results[:1] * 2)
+    assert len(outlines) == ndimage.label(truth)[1]
 
 
-def test_tiles_barely_change_a_real_map(data, tmp_path):
-    for name, size in (("whole.tif", None), ("tiled.tif", 512)):
-        torchrs.extract_buildings(data / "buildings/inria_austin.png", tmp_path / name, pixel_size=0.3, tile_size=size)
-    whole, tiled = (read_raster(tmp_path / name) == 1 for name in ("whole.tif", "tiled.tif"))
-    assert pixel_scores(tiled, whole)[2] > 0.99
+def test_real_footprints_are_square_apart_and_ranked(data, tmp_path):
+    image = data / "buildings/whu_cairo.png"
+    truth = read_raster(data / "buildings/whu_cairo_mask.png")[0] > 0
+    torchrs.extract_buildings(image, tmp_path / "a.gpkg", pixel_size=0.7, raster=tmp_path / "a.tif")
+    outlines, fields, _ = footprints(tmp_path / "a.gpkg")
+    mask = read_raster(tmp_path / "a.tif")[0] == 1
+    unfitted = torchrs.extract_buildings(image, pixel_size=0.7, outline="pixels") == 1
+    assert np.median(shapely.get_num_coordinates(outlines)) - 1 <= 12
+    assert pixel_scores(mask, truth).f1 > pixel_scores(unfitted, truth).f1 - 0.01
+    # The tip of a sharp corner may hold a pixel that touches the others only diagonally.
+    assert (np.bincount(ndimage.label(mask)[0].ravel())[1:] > 2).sum() == len(outlines)
+    burnt = rasterize(zip(outlines, range(1, len(outlines) + 1), strict=True), mask.shape)
+    assert roc_auc_score(overlaps(burnt, truth).max(1) > 0.5, fields["confidence"]) > 0.7
+
+
+def outlined(mask, confidence, outline, size):
+    grid = Grid(*mask.shape)
+    outliner, found = Outliner(grid, outline, 12, 0.5), []
+    array = MapArray("mask", grid.extent, LEGEND)
+    with OutlinedMask(array, outliner, 255).open(size) as output:
+        for tile in grid.tiles(size):
+            part = tile.window.toslices()
+            found += outliner.add(tile, mask[part], confidence[part])
+            output.write(tile, {})
+    return found, array.codes
+
+
+@pytest.mark.parametrize("outline", ["square", "simple", "pixels"])
+@pytest.mark.parametrize("seed", range(4))
+def test_any_blots_give_valid_footprints_that_keep_apart_in_any_tiles(outline, seed):
+    random = np.random.default_rng(seed)
+    fields = ndimage.gaussian_filter(random.normal(size=(2, 150, 170)), (0, 1 + seed, 1 + seed))
+    mask = (np.abs(fields[0]) > 0.3 * fields[0].std()).astype(np.uint8)
+    mask[fields[1] > 2 * fields[1].std()] = 255
+    confidence = random.random(mask.shape)
+    found, drawn = outlined(mask, confidence, outline, 256)
+    outlines = np.array([one.outline for one in found])
+    assert shapely.is_valid(outlines).all()
+    assert set(shapely.get_type_id(outlines)) == {shapely.GeometryType.POLYGON}
+    assert shapely.union_all(outlines).area == pytest.approx(shapely.area(outlines).sum())
+    assert shapely.box(0, 0, 170, 150).covers(outlines).all()
+    np.testing.assert_allclose([one.area for one in found], shapely.area(outlines) / 4, atol=1e-5)
+    assert min(one.area for one in found) >= 12
+    np.testing.assert_array_equal(drawn == 255, mask == 255)
+    np.testing.assert_array_equal(drawn == 1, rasterize(outlines, mask.shape) > 0)
+    assert pixel_scores(drawn == 1, mask == 1).f1 > 0.7
+    for size in (16, 61):
+        tiled, tiled_drawn = outlined(mask, confidence, outline, size)
+        assert tiled == found
+        np.testing.assert_array_equal(tiled_drawn, drawn)
+
+
+def reprojected(geometries, source, target):
+    return np.array([shapely.geometry.shape(transform_geom(source, target, shape)) for shape in geometries])
+
+
+def test_right_angles_are_right_on_the_ground_in_a_scene_in_degrees(tmp_path):
+    step = 0.5 / 111_400
+    transform = Affine(step, 0, 15, 0, -step, 60)
+    write_raster(tmp_path / "north.tif", town(road=False).image[:3].repeat(2, -1), "EPSG:4326", transform)
+    torchrs.extract_buildings(tmp_path / "north.tif", tmp_path / "a.gpkg")
+    outlines, fields, _ = footprints(tmp_path / "a.gpkg")
+    in_metres = reprojected(outlines, "EPSG:4326", "EPSG:32633")
+    assert len(in_metres) == 20
+    np.testing.assert_allclose(fields["area_m2"], shapely.area(in_metres), rtol=2e-3)
+    for outline in in_metres:
+        sides = np.diff(shapely.get_coordinates(outline), axis=0) @ [1, 1j]
+        np.testing.assert_allclose(np.abs(np.angle(sides / np.roll(sides, 1), deg=True)), 90, atol=0.02)
+
+
+def planted_outlines(truth):
+    return np.array([shapely.geometry.shape(shape) for shape, _ in shapes(truth.view("u1"), truth, 4, HALF_METRE)])
+
+
+@pytest.mark.parametrize("block", [1024, 200], ids=["learnt whole", "in blocks"])
+def test_an_old_map_in_another_crs_tells_which_buildings_are_new(block, truth, monkeypatch):
+    monkeypatch.setattr("torchrs.mapping.buildings.training._TILE", block)
+    standing = planted_outlines(truth)[::3]
+    gone = shapely.box(500_020, 3_999_925, 500_029, 3_999_932)
+    far_away = shapely.box(501_000, 4_000_000, 501_010, 4_000_010)
+    crossed = shapely.Polygon([(500_046, 3_999_952), (500_052, 3_999_957), (500_052, 3_999_952), (500_046, 3_999_957)])
+    park = shapely.box(500_000, 3_999_900, 500_125, 4_000_000)
+    drawn = [*standing, gone, crossed, far_away, park, shapely.Point(500_050, 3_999_950)]
+    in_degrees = reprojected(shapely.transform(drawn, lambda points: points + (1.5, -1)), "EPSG:32633", "EPSG:4326")
+    write_vectors("old.gpkg", in_degrees, "EPSG:4326", building=["yes"] * (len(drawn) - 2) + ["no", "yes"])
+
+    ran = run("buildings", "town.tif", "--labels", "old.gpkg", "-o", "a.gpkg", "--raster", "a.tif")
+    outlines, fields, _ = footprints("a.gpkg")
+    assert pixel_scores(read_raster("a.tif")[0] == 1, truth).f1 > 0.93
+    assert len(outlines) == 20
+    assert not shapely.intersects(outlines, gone.centroid).any()
+    np.testing.assert_array_equal(fields["new"], ~shapely.intersects(outlines, shapely.multipolygons(standing)))
+    assert f"Known footprints: {len(standing) + 2}, moved -1.5 m east and 1.0 m north" in ran.stdout
+    assert f"New buildings: {20 - len(standing)}\n" in ran.stdout
+    assert all(cause in ran.stderr for cause in ("1 features that are not polygons", "1 polygons outside", "or no"))
+
+
+def test_known_footprints_may_be_a_mask_or_an_array(truth):
+    known = (ndimage.label(truth)[0] % 3 == 1).astype(np.uint8)
+    write_raster("known.tif", known[None] * 255, transform=HALF_METRE)
+    result = torchrs.extract_buildings("town.tif", "a.tif", labels="known.tif")
+    assert (result.known, result.new, result.label_offset) == (7, 13, (0, 0))
+    in_memory = torchrs.extract_buildings(read_raster("town.tif"), labels=known, pixel_size=0.5)
+    assert pixel_scores(in_memory == 1, read_raster("a.tif")[0] == 1).f1 > 0.99
+
+
+@pytest.mark.parametrize(
+    ("geometry", "output", "message"),
+    [
+        (shapely.Point(500_050, 3_999_950), "a.gpkg", "no polygons"),
+        (shapely.box(0, 0, 10, 10), "a.gpkg", "miss the scene"),
+        (shapely.box(500_020, 3_999_925, 500_029, 3_999_932), "old.gpkg", "also an input"),
+    ],
+)
+def test_labels_that_cannot_be_used(geometry, output, message, truth):
+    write_vectors("old.gpkg", [geometry], "EPSG:32633")
+    assert message in run("buildings", "town.tif", "--labels", "old.gpkg", "-o", output, "--overwrite", status=1).stderr
+    assert len(footprints("old.gpkg")[0]) == 1
 
 
 @pytest.mark.parametrize("size", [7, 16, 100])
@@ -226,6 +359,9 @@ def test_without_evidence_the_layer_is_empty_and_the_user_is_told(truth):
     [
         (("-o", "a.shp"), ".gpkg for polygons"),
         (("-o", "town.tif", "--overwrite"), "also an input"),
+        (("-o", "a.tif", "--layer", "old"), "--layer cannot be used"),
+        (("-o", "a.tif", "--labels", "absent.gpkg"), "absent.gpkg"),
+        (("-o", "a.tif", "--labels", "town.tif"), "3 bands"),
         (("-o", "a.tif", "-b", "1"), "--bidx"),
         (("-o", "a.tif", "--stages", "a.jpg"), ".png"),
         (("-o", "a.tif", "-p", "C=3"), "segmenter, learner"),

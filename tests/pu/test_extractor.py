@@ -12,7 +12,7 @@ from papers import building_experiments, building_tiles, building_weights
 from papers.building_tiles import object_scores, pixel_scores
 from scipy import ndimage
 from support import saved_and_loaded
-from towns import ROAD, degrees_apart, hamlet, town
+from towns import ROAD, ROOFS, degrees_apart, hamlet, terraces, town
 
 from torchrs.core.errors import TorchrsError
 from torchrs.pu import BaggingPU, BuildingExtractor
@@ -128,6 +128,75 @@ def test_a_saturated_roof_on_the_edge_is_no_collar():
     mask = BuildingExtractor(0.5, 150).fit_extract(image).mask
     np.testing.assert_array_equal(mask, BuildingExtractor(0.5, 150, find_collar=False).fit_extract(image).mask)
     assert_nearer_to_truth(mask[:, :5], ndimage.binary_erosion(truth)[:, :5], truth[:, :5])
+
+
+@pytest.mark.parametrize(
+    ("colours", "line", "houses"),
+    [(ROOFS[:2], 1, 4), (ROOFS[1:2], 0.5, 4), (ROOFS[:1], 0.5, 4), (ROOFS[1:2], 1, 1)],
+    ids=["two colours", "dark lines on grey", "dark lines on red", "no border"],
+)
+def test_attached_houses_are_parted_where_the_image_shows_a_border(colours, line, houses):
+    image, planted = terraces(colours, line)
+    labels = BuildingExtractor(0.5, 150).fit_extract(image).labels
+    found = [np.bincount(labels[planted == number]) for number in range(1, 5)]
+    assert len({counts.argmax() for counts in found} - {0}) == houses
+    assert all(counts.max() > 0.85 * counts.sum() for counts in found)
+
+
+def test_the_slopes_of_a_roof_are_one_building():
+    image, planted = terraces(ROOFS[1:2])
+    image[:, 116:127, 60:124] = image[:, 116:127, 60:124] * 0.8
+    labels = BuildingExtractor(0.5, 150).fit_extract(image).labels
+    assert labels[120, 90] == labels[134, 90] > 0
+
+
+def every_third(truth):
+    return ndimage.label(truth)[0] % 3 == 1
+
+
+@pytest.mark.parametrize("learner", ["bagging", "elkan-noto", "biased"])
+def test_known_footprints_teach_roofs_that_are_otherwise_missed(learner, device):
+    image, truth, _ = town(rows=300, cols=350, road=False)
+    is_green = truth & (ndimage.label(truth)[0] % 2 == 1)
+    image = image[:3]
+    image[:, is_green] = np.array([84, 112, 72])[:, None] + np.random.default_rng(0).normal(0, 2, (3, is_green.sum()))
+    known = every_third(truth)
+    extractor = BuildingExtractor(0.5, 150, learner=learner, device=device)
+    missed = ~extractor.fit_extract(image).mask[is_green & ~known]
+    taught = extractor.fit_extract(image, known=known)
+    assert (~taught.mask[is_green & ~known]).sum() < missed.sum() / 3
+    assert pixel_scores(taught.mask, truth).precision > 0.9
+    again = saved_and_loaded(extractor, type(extractor.learner_)).set_params(device=device).extract(image, known=known)
+    np.testing.assert_array_equal(again.labels, taught.labels)
+
+
+@pytest.mark.parametrize("offset", [(0, 0), (3, -2), (-5, 4)])
+def test_the_offset_of_known_footprints_is_found(offset):
+    image, truth, _ = town()
+    extractor = BuildingExtractor(0.5, 150).fit(image[:3], known=ndimage.shift(every_third(truth), offset, order=0))
+    assert extractor.known_offset_ == (-offset[0], -offset[1])
+
+
+def test_known_footprints_stand_in_for_shadows():
+    image, truth, _ = town(150)
+    extractor = BuildingExtractor(0.5, 330)
+    assert extractor.fit(image[:3]).refused_
+    mask = extractor.fit_extract(image[:3], known=every_third(truth)).mask
+    assert_nearer_to_truth(off_the_road(mask), shifted(truth), truth)
+
+
+def test_footprints_that_are_all_gone_teach_nothing(caplog):
+    gone = every_third(town().truth)
+    assert not BuildingExtractor(0.5).fit_extract(town(houses=False).image[:3], known=gone).mask.any()
+    assert "None of the known footprints" in caplog.text
+
+
+def test_known_footprints_must_fit_the_image_and_the_fit():
+    image, truth, _ = town()
+    with pytest.raises(TorchrsError, match="known has shape"):
+        BuildingExtractor(0.5).fit(image, known=truth[1:])
+    with pytest.raises(TorchrsError, match="only if `fit` had"):
+        BuildingExtractor(0.5).fit(image).extract(image, known=truth)
 
 
 def test_holes_are_never_buildings():

@@ -5,12 +5,20 @@ import pytest
 import shapely
 import torch
 from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.stats import rankdata
 from skimage.filters import apply_hysteresis_threshold
+from skimage.measure import label
 from sklearn.metrics import f1_score
 
 from torchrs.pu.buildings import footprints
 from torchrs.pu.buildings.candidates import Candidates
+from torchrs.pu.buildings.ranks import quantiles, rank
 from torchrs.pu.buildings.segments import Segments, add_at
+from torchrs.pu.buildings.slic import slic
+from torchrs.pu.buildings.unions import components, flood, patches
+from torchrs.pu.buildings.walls import separate
 
 
 def cells(device, count=40):
@@ -20,7 +28,7 @@ def cells(device, count=40):
     seeds[8:, 8:].flat[random.choice(28 * 37, count, replace=False)] = np.arange(1, count + 1)
     labels = seeds[tuple(ndimage.distance_transform_edt(seeds == 0, return_indices=True)[1])] - 1
     labels[:5, :5] = count
-    return labels, Segments(torch.as_tensor(labels, device=device), count)
+    return labels, Segments(labels, torch.as_tensor(labels < count, device=device))
 
 
 def test_borders_are_the_pixel_sides_between_segments(device):
@@ -30,9 +38,10 @@ def test_borders_are_the_pixel_sides_between_segments(device):
         for a, b in zip(first.ravel(), second.ravel(), strict=True):
             if a != b and max(a, b) < segments.count:
                 expected.setdefault((min(a, b), max(a, b)), np.zeros(3))[[axis, 2]] += np.sign(b - a), 1
-    assert segments.ends.tolist() == [list(pair) for pair in sorted(expected)]
+    pairs = list(map(tuple, segments.ends.tolist()))
+    assert sorted(pairs) == sorted(expected)
     found = torch.column_stack([segments.normal, segments.length]).cpu()
-    np.testing.assert_array_equal(found, [expected[pair] for pair in sorted(expected)])
+    np.testing.assert_array_equal(found, [expected[pair] for pair in pairs])
     np.testing.assert_allclose(
         segments.centre.T.cpu(), ndimage.center_of_mass(labels + 1, labels, range(40)), atol=1e-4
     )
@@ -80,10 +89,51 @@ def test_sums_over_candidates_match_their_pixels(device):
     np.testing.assert_allclose(candidates.covering(values[None]).sum(0)[0].cpu(), weights @ members, rtol=1e-5)
     np.testing.assert_allclose(candidates.spanning(values).sum(0).cpu(), weights @ members[:, ends].all(2), rtol=1e-5)
 
+    order = random.permutation(np.flatnonzero(members.sum(1) < 6))
+    numbers, taken = candidates.disjoint(order), np.zeros(segments.count, bool)
+    area = segments.area.cpu().numpy()
+    for number, at in enumerate(order, 1):
+        is_free = area[members[at] & taken].sum() < 0.05 * area[members[at]].sum()
+        np.testing.assert_array_equal(numbers == number, members[at] & ~taken & is_free)
+        taken |= numbers == number
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (37, 53)])
+def test_patches_match_scikit_image(shape):
+    image = np.random.default_rng(0).integers(3, size=shape, dtype=np.int32)
+    np.testing.assert_array_equal(patches(image) + 1, label(image + 1, connectivity=1))
+
+
+def test_components_match_scipy_and_a_flood_keeps_its_seeds_apart():
+    random = np.random.default_rng(0)
+    links, joined = random.integers(200, size=(300, 2)), random.random(300) < 0.5
+    _, expected = connected_components(coo_array((np.ones(joined.sum()), links[joined].T), (200, 200)), directed=False)
+    np.testing.assert_array_equal(components(200, links, joined), expected)
+    chain = np.array([[0, 1], [3, 4], [2, 3], [1, 2], [5, 6]])
+    assert flood(np.array([7, 0, 0, 0, 9, 0, 0]), chain).tolist() == [0, 0, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("rows", "cols", "side"), [(83, 101, 4), (64, 47, 5), (120, 130, 18)])
+def test_superpixels_are_connected_and_follow_edges(rows, cols, side):
+    y, x = np.indices((rows, cols))
+    disc = np.hypot(y - 30.3, x - 25.6) < 19
+    colour = np.random.default_rng(0).normal(0, 0.005, (3, rows, cols)) + 0.3 * disc
+    labels = slic(colour.astype(np.float32), side)
+    count = labels.max() + 1
+    assert label(labels + 1, connectivity=1).max() == count
+    assert count == pytest.approx(rows * cols / side**2, rel=0.3)
+    assert set(ndimage.mean(disc, labels, range(count))) == {0, 1}
+
+
+def test_ranks_match_scipy():
+    values = torch.tensor(np.random.default_rng(0).normal(size=(3, 5000)), dtype=torch.float32) * 7 + 2
+    ranks = rank(values, quantiles(values, 32).numpy())
+    np.testing.assert_allclose(ranks, rankdata(values, axis=1) / 5000, atol=0.025)
+
 
 def pixel_graph(rows, cols):
     """A segment for each pixel of 1 m."""
-    segments = Segments(torch.arange(rows * cols).view(rows, cols), rows * cols)
+    segments = Segments(np.arange(rows * cols).reshape(rows, cols), torch.ones(rows, cols, dtype=torch.bool))
     return footprints.Graph(
         *(part.numpy() for part in (segments.area, segments.rim > 0, segments.ends, segments.length))
     )
@@ -115,12 +165,12 @@ def test_skylights_are_filled_and_courtyards_are_not():
     np.testing.assert_array_equal(filled, roof)
 
 
-@pytest.mark.parametrize(("wall", "buildings"), [(3, 2), (10, 1)])
+@pytest.mark.parametrize(("wall", "buildings"), [(3, 2), (10, 2), (20, 1)])
 def test_roofs_are_one_building_only_if_they_share_a_long_wall(wall, buildings):
-    roofs = np.zeros((24, 24), int)
-    roofs[1:11, 1:11], roofs[11 - wall : 21 - wall, 11:21] = 1, 2
-    graph, chosen = pixel_graph(24, 24), roofs.ravel() > 0
-    groups = footprints.separate(graph, chosen, np.ptp(roofs.ravel()[graph.ends], axis=1) == 0)
-    labels = footprints.number_buildings(((groups + 1) * chosen).reshape(24, 24), 12)
+    roofs = np.zeros((44, 24), int)
+    roofs[1:21, 1:11], roofs[21 - wall : 41 - wall, 11:21] = 1, 2
+    graph, chosen = pixel_graph(44, 24), roofs.ravel() > 0
+    groups = separate(graph, chosen, np.ptp(roofs.ravel()[graph.ends], axis=1) == 0)
+    labels = footprints.number_buildings(groups.reshape(44, 24), 12)
     assert labels.max() == ndimage.label(labels > 0, np.ones((3, 3)))[1] == buildings
-    assert (labels > 0).sum() >= 200 - 2 * wall
+    assert (labels > 0).sum() >= 400 - 2 * wall

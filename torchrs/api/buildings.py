@@ -144,8 +144,9 @@ def extract_buildings(
                 outputs.append(GeoTiff(confidence, "confidence", grid, ["confidence"], None, geotiff))
             whole = None if learnt.whole is None else as_layers(learnt.whole, learnt.example.valid)
             task = TileBuildings(extractor, grid, collar, known, usual_side(extractor), whole)
-            size = task.tile_size(tile_size)
-            totals = process(opened, task, outputs, replace(run, tile_size=None), "Finding buildings", size)
+            if tile_size is not None:
+                run = replace(run, tile_size=task.tile_size(tile_size))
+            totals = process(opened, task, outputs, run, "Finding buildings", task.block_side)
             if stages is not None:
                 own_outliner = Outliner(grid.part(learnt.example.place), outline, extractor.min_area, pixel_size)
                 _draw_stages(stages, learnt, extractor, own_outliner, overwrite)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import shapely
@@ -90,8 +90,7 @@ class Outliner:
     def _finish(self, traced: list[Footprint]) -> list[Footprint]:
         if not traced:
             return []
-        # Tracing starts wherever a tile does, and this makes the corners the same for any tiles.
-        pixels = shapely.simplify(shapely.normalize([one.outline for one in traced]), 0)
+        pixels = _without_seams(np.array([one.outline for one in traced]))
         frames = self._compass.frames(shapely.bounds(pixels)[:, :2], self._pixel_size)
         traced_areas = np.array([one.area for one in traced])
         chances = chance_of_match(pixels, frames, np.array([one.confidence for one in traced]))
@@ -117,7 +116,7 @@ class Outliner:
             around = shapely.box(*np.floor(limits[at, :2]), *np.ceil(limits[at, 2:]))
             patches = shapely.get_parts(shapely.intersection(nodata.geometries[nodata.query(around)], around))
             whole = shapely.union_all(patches[shapely.area(patches) > 0])
-            outlines[at] = _without(outlines[at], shapely.simplify(shapely.normalize(whole), 0))
+            outlines[at] = _without(outlines[at], _without_seams(whole))
         return outlines
 
     def _kept_apart(self, outlines: np.ndarray, least: np.ndarray) -> np.ndarray:
@@ -127,9 +126,15 @@ class Outliner:
         later, earlier = shapely.STRtree(every).query(outlines, "dwithin", _GAP)
         later += start
         for own, other in sorted(zip(later[earlier < later], earlier[earlier < later], strict=True)):
-            if other < start or every[other].area >= least[other - start]:
+            is_kept = other < start or every[other].area >= least[other - start]
+            if is_kept and every[own].dwithin(every[other], _GAP):
                 every[own] = _without(every[own], every[other].buffer(_GAP, join_style="mitre", mitre_limit=2))
         return every[start:]
+
+
+def _without_seams(shapes: Any) -> Any:
+    """Shapes along the sides of pixels, with the same corners in the same order whatever tiles they came from."""
+    return shapely.normalize(shapely.simplify(shapely.normalize(shapes), 0, preserve_topology=False))
 
 
 def _without(outline: shapely.Polygon, other: shapely.Geometry) -> shapely.Polygon:

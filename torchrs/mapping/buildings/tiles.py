@@ -54,10 +54,10 @@ class TileBuildings:
         finest = self.extractor.pixel_size / max(self.extractor.reduction.squeeze) ** 0.5
         return min(round(_HALO_METRES / finest), _LARGEST_HALO) + self.extractor.grid_step
 
-    def tile_size(self, asked: int | None) -> int:
+    def tile_size(self, asked: int) -> int:
         """The side of the tiles, which hold whole blocks."""
-        if self.whole is not None or asked is None:
-            return asked or self.block_side
+        if self.whole is not None:
+            return asked
         side = max(asked // self.block_side, 1) * self.block_side
         if side != asked:
             log.info(f"Tiles are {side:,} pixels a side, to hold whole blocks. A lower --memory makes those smaller.")

@@ -184,6 +184,9 @@ def learn_from_known(
         on_device = to_tensor(rows, table.device)
         scores = 1 if learner is None else to_numpy(_pooled(learner, table[on_device], unaided[on_device]))
         held_out[rows] += np.where(is_elsewhere[rows], 0.5, 1) * scores
-    kept = np.unique(footprint[standing(footprint, area, np.maximum(held_out, confidence))])
+    likeness = np.maximum(held_out, confidence)
+    # A learner that cannot tell the footprints from the ground gives both an even chance.
+    ground_level = np.median(held_out[is_elsewhere]) if is_elsewhere.any() else 0
+    kept = np.unique(footprint[standing(footprint, area, likeness - ground_level)])
     is_ground = (confidence < _UNLIKELY) & (held_out < _SURE)
     return KnownLearner(train(kept, is_ground, _DRAWN) if len(kept) else None, levels)

@@ -8,6 +8,8 @@ from torchrs.pu.buildings.rings import fit_rings
 OUTLINES = ("square", "simple", "pixels")
 # A fit has failed if it changes the area by more than this share.
 _MOST_CHANGE = 0.25
+# A side can run exactly through the centres of pixels, where rounding would decide what a mask shows.
+_NUDGE = np.array([1.0e-4, 1.73e-4])
 
 
 def fit_outlines(pixels: np.ndarray, frames: np.ndarray, outline: str) -> np.ndarray:
@@ -22,7 +24,7 @@ def fit_outlines(pixels: np.ndarray, frames: np.ndarray, outline: str) -> np.nda
     on_ground = _times(points, frames[np.repeat(owners, np.diff(ring_starts))])
     pixel_sizes = np.linalg.norm(frames, axis=2).max(1)
     corners, counts = fit_rings(on_ground, ring_starts.astype(np.int64), owners, pixel_sizes, outline == "square")
-    corners = _times(corners, np.linalg.inv(frames)[np.repeat(owners, counts)])
+    corners = _times(corners, np.linalg.inv(frames)[np.repeat(owners, counts)]) + _NUDGE
     is_kept = counts > 0
     rings = shapely.linearrings(corners, indices=np.repeat(np.arange(is_kept.sum()), counts[is_kept]))
     fitted = shapely.polygons(rings, indices=owners[is_kept])

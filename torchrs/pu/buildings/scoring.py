@@ -109,7 +109,7 @@ class ScoredWindow(NamedTuple):
         surest_first = inner[np.argsort(-to_numpy(self.evidence.same_roof)[inner], kind="stable")]
         first, second = flood(seeds, graph.ends[surest_first])[graph.ends.T]
         is_known = None if self.known is None else self.known > 0
-        groups = separate(graph, clusters.chosen, first == second, is_known)
+        groups = separate(graph, clusters.chosen, first == second, usual_area, is_known)
 
         device = self.segments.area.device
         painted = to_numpy(self.segments.paint(to_tensor(groups, device, torch.int32)))

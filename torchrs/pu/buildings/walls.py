@@ -8,9 +8,11 @@ from torchrs.pu.buildings.unions import components
 # Two parts are one building if their shared wall is this share of the smaller one's side, or this long.
 _WALL_SHARE = 1.3
 _WALL_METRES = 20
+# Among large buildings, anything with less than this share of their usual area is a part of what it touches.
+_PART_SHARE = 0.2
 
 
-def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray, usual_area: float = 0, known: np.ndarray | None = None) -> np.ndarray:
     """(segments,) numbers from 1 that keep apart the chosen buildings that touch, and 0 for the others.
 
     Groups start from the (borders,) that lie within one roof. Each then joins the neighbour with which it shares
@@ -35,7 +37,7 @@ def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray, known: np.
         longest_wall = np.zeros(len(area))
         np.maximum.at(longest_wall, smaller, wall)
         is_long = wall > np.minimum(_WALL_SHARE * np.sqrt(area[smaller]), _WALL_METRES)
-        is_part = area[smaller] < PART_M2
+        is_part = area[smaller] < max(PART_M2, _PART_SHARE * usual_area)
         joins = (wall == longest_wall[smaller]) & (is_part | is_long)
         if known is not None:
             joins &= ~np.isin(smaller, group[known])
