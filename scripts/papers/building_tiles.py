@@ -46,7 +46,9 @@ def bare_scenes() -> list[Tile]:
 
 def turned(tile: Tile, turns: int) -> Tile:
     """A tile after so many quarter turns, less as many rows and columns, so that it is cut into other segments."""
-    image, truth = (np.rot90(values, turns, (-2, -1))[..., turns:, turns:].copy() for values in (tile.image, tile.truth))
+    image, truth = (
+        np.rot90(values, turns, (-2, -1))[..., turns:, turns:].copy() for values in (tile.image, tile.truth)
+    )
     azimuth = None if tile.azimuth is None else (tile.azimuth - 90 * turns) % 360
     return tile._replace(image=image, truth=truth, azimuth=azimuth)
 

@@ -166,7 +166,9 @@ def test_an_old_map_in_another_crs_tells_which_buildings_are_new(block, truth, m
     crossed = shapely.Polygon([(500_046, 3_999_952), (500_052, 3_999_957), (500_052, 3_999_952), (500_046, 3_999_957)])
     park = shapely.box(500_000, 3_999_900, 500_125, 4_000_000)
     drawn = [*standing, gone, crossed, far_away, park, shapely.Point(500_050, 3_999_950)]
-    in_degrees = reprojected(shapely.transform(drawn, lambda points: points + (1.5, -1)), "EPSG:32633", "EPSG:4326")
+    in_degrees = reprojected(
+        shapely.transform(drawn, lambda points: points + np.array([1.5, -1])), "EPSG:32633", "EPSG:4326"
+    )
     write_vectors("old.gpkg", in_degrees, "EPSG:4326", building=["yes"] * (len(drawn) - 2) + ["no", "yes"])
 
     ran = run("buildings", "town.tif", "--labels", "old.gpkg", "-o", "a.gpkg", "--raster", "a.tif")

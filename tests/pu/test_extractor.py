@@ -144,7 +144,7 @@ def test_attached_houses_are_parted_where_the_image_shows_a_border(colours, line
 
 
 def test_the_slopes_of_a_roof_are_one_building():
-    image, planted = terraces(ROOFS[1:2])
+    image, _ = terraces(ROOFS[1:2])
     image[:, 116:127, 60:124] = image[:, 116:127, 60:124] * 0.8
     labels = BuildingExtractor(0.5, 150).fit_extract(image).labels
     assert labels[120, 90] == labels[134, 90] > 0

@@ -66,7 +66,9 @@ def _polygons(source: Data, layer: str | None, grid: Grid) -> np.ndarray:
         wanted &= is_building.astype(bool)
     causes = [f"{count:,} {cause}" for cause, count in left_out.items() if count]
     if not wanted.any():
-        raise TorchrsError(f"{features.name} has no polygons of buildings, but {' and '.join(causes) or 'no features'}.")
+        raise TorchrsError(
+            f"{features.name} has no polygons of buildings, but {' and '.join(causes) or 'no features'}."
+        )
     shapes = Shapes(features, wanted, grid)
     causes += [f"{count:,} {cause}" for cause, count in shapes.dropped.items() if count]
     if causes:

@@ -84,7 +84,9 @@ class Outliner:
         """The (rows, cols) mask of a tile, as soon as it lies above `settled_row`."""
         mask = np.zeros(tile.shape, np.uint8)
         for tree, code in zip(self._trees, (1, nodata), strict=True):
-            burn(tree.geometries[tree.query(shapely.box(tile.col, tile.row, tile.right, tile.bottom))], tile, mask, code)
+            burn(
+                tree.geometries[tree.query(shapely.box(tile.col, tile.row, tile.right, tile.bottom))], tile, mask, code
+            )
         return mask
 
     def _finish(self, traced: list[Footprint]) -> list[Footprint]:
@@ -177,7 +179,7 @@ class OutlinedMask(Output):
             mask = self._outliner.draw(ready, self._nodata)
             self._output.write(ready, {"mask": mask[None]})
             is_building = mask == 1
-            self.pixels += np.count_nonzero(is_building)
+            self.pixels += int(np.count_nonzero(is_building))
             self.area += float(np.sum(self._outliner.pixel_areas(ready).reshape(ready.rows, -1) * is_building))
         return 0
 

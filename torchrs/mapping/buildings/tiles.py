@@ -77,7 +77,7 @@ class TileBuildings:
                 place = block.grown(self.halo).within(tile.grown(self.halo))
                 for name, values in self._block(block, image[:, *place].float(), valid[place]).items():
                     layers[name][:, *block.within(tile)] = values
-        valid_pixels = np.count_nonzero(layers["mask"] != NODATA)
+        valid_pixels = int(np.count_nonzero(layers["mask"] != NODATA))
         return TileResult({name: torch.from_numpy(values) for name, values in layers.items()}, {}, valid_pixels)
 
     def _block(self, block: Tile, image: Tensor, valid: Tensor) -> dict[str, np.ndarray]:

@@ -111,7 +111,14 @@ def _richest(extractor: BuildingExtractor, windows: Iterable[Window]) -> list[Wi
     return [window for _, window in best]
 
 
-def learn(scene: Scene, collar: list[float], known: "KnownFootprints | None", extractor: BuildingExtractor, stages: bool, seed: int) -> Learnt:
+def learn(
+    scene: Scene,
+    collar: list[float],
+    known: "KnownFootprints | None",
+    extractor: BuildingExtractor,
+    stages: bool,
+    seed: int,
+) -> Learnt:
     """Fit the extractor once for all tiles. A scene small enough to be learnt whole is mapped in passing."""
     side = usual_side(extractor)
     if max(scene.grid.rows, scene.grid.cols) <= side:

@@ -39,7 +39,9 @@ def _regions(given: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, np.ndarr
                 sums[own, 1] += row
                 sums[own, 2] += col
                 inside = 0 < row < rows - 1 and 0 < col < cols - 1
-                if not (inside and valid[row - 1, col] & valid[row + 1, col] & valid[row, col - 1] & valid[row, col + 1]):
+                if not (
+                    inside and valid[row - 1, col] & valid[row + 1, col] & valid[row, col - 1] & valid[row, col + 1]
+                ):
                     sums[own, 3] += 1
     numbers = np.empty(len(sums), np.int32)
     count = 0

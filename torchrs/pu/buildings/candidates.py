@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
@@ -60,7 +59,7 @@ class Candidates:
         self._trees: list[_Part] = []
         count = 0
         for likeness in _LIKENESSES:
-            tones = to_numpy(colour) * np.float32([likeness.lightness, 1, 1])
+            tones = to_numpy(colour) * np.array([likeness.lightness, 1, 1], np.float32)
             tree = merge_tree.merge(ends, length, edge, area, tones, likeness.edge, likeness.colour, largest)
             chosen = np.flatnonzero(tree.area >= smallest).astype(np.uint32)
             self._trees.append(_Part(tree, chosen, slice(count, count + len(chosen))))

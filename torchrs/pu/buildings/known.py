@@ -18,7 +18,7 @@ from torchrs.pu.learners import PUClassifier
 _OFFSET_METRES, _OFFSET_PIXELS = 4, 8
 _OFFSET_SAMPLES = 6000
 # Ground within this distance of a known footprint is taken to be no building.
-_RIM_METRES = 1.5
+_RIM_METRES = 2
 # The confidence without labels is also sampled this far above, below and beside a segment.
 _AROUND_METRES = 2
 # The first features of a segment are those of its appearance.
@@ -26,7 +26,7 @@ _APPEARANCE = 5
 # How many samples are drawn from known roofs, from other sure roofs, from the rims, and from unlikely ground.
 _DRAWN = np.array([1300, 150, 1300, 1200])
 _SURE, _UNLIKELY = 0.7, 0.3
-_SETTINGS = Settings(C=1, gamma=1, bags=4)
+_SETTINGS = Settings(C=2, gamma=0.6, bags=4)
 # The share that the learner has in the log-odds, beside the confidence without labels.
 _TRUST = 0.85
 # A known footprint with less mean confidence than this is gone.

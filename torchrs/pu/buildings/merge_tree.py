@@ -57,7 +57,9 @@ def _copy_border(live: np.ndarray, sums: np.ndarray, source: int, target: int) -
 
 
 @inline
-def _join_parallel(live: np.ndarray, sums: np.ndarray, changed: np.ndarray, heir: np.ndarray, table: np.ndarray) -> None:
+def _join_parallel(
+    live: np.ndarray, sums: np.ndarray, changed: np.ndarray, heir: np.ndarray, table: np.ndarray
+) -> None:
     """Fold changed borders between the same two regions into the first, their `heir`. The others get equal ends.
 
     `table` is room for a hash table from a pair of regions to its first border.
@@ -170,7 +172,7 @@ def merge(
     regions[: len(area), 1:] = colour
     live = np.stack([*ends.T, np.arange(len(ends))], dtype=np.uint32, casting="unsafe")
     sums = np.stack([length, length * strength], dtype=np.float32)
-    children, closing = _merge(live, sums, regions, *np.float32([by_edge, by_colour, largest]))
+    children, closing = _merge(live, sums, regions, *map(np.float32, (by_edge, by_colour, largest)))
     return Tree(children, closing, regions[: len(area) + len(children), _AREA].copy())
 
 
@@ -184,7 +186,12 @@ def transpose(columns: np.ndarray, rows: np.ndarray) -> None:
 
 @serial
 def sum_upwards(
-    children: np.ndarray, closing: np.ndarray, nodes: np.ndarray, closed: np.ndarray, chosen: np.ndarray, out: np.ndarray
+    children: np.ndarray,
+    closing: np.ndarray,
+    nodes: np.ndarray,
+    closed: np.ndarray,
+    chosen: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Sum the segments' rows of (nodes + 1, COLUMNS) over each node, and give (columns, chosen) of them.
 

@@ -69,9 +69,7 @@ def _number_parts(profile: np.ndarray, metres: float, parts: np.ndarray) -> None
 
 
 @serial
-def _cut(
-    labels: np.ndarray, colour: np.ndarray, boxes: np.ndarray, angles: np.ndarray, metres: float
-) -> np.ndarray:
+def _cut(labels: np.ndarray, colour: np.ndarray, boxes: np.ndarray, angles: np.ndarray, metres: float) -> np.ndarray:
     result = labels.copy()
     unused = labels.max() + 1
     reach = max(_REACH_METRES / metres, 3)

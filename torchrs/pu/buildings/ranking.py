@@ -6,11 +6,11 @@ from scipy.special import expit
 
 # The log-odds that a footprint matches one building. scripts/papers/building_objects.py fits the weights.
 WEIGHTS = {
-    "constant": -9.57,
-    "confidence": 3.78,
-    "solidity": 9.33,
-    "smallness": -0.86,
-    "largeness": -0.14,
+    "constant": -8.93,
+    "confidence": 3.93,
+    "solidity": 8.48,
+    "smallness": -0.94,
+    "largeness": -0.31,
 }
 _HOUSE_M2 = 150
 

@@ -107,7 +107,7 @@ def _best_sides(moments: np.ndarray, angles: np.ndarray, price: float, free_pric
                     start_of[stop, kind, at] = start if is_better else start_of[stop, kind, at]
                     cost[stop, kind, at] = min(totals[kind], cost[stop, kind, at])
 
-    kind, at = divmod(np.argmin(cost[-1]), len(angles))
+    kind, at = divmod(int(np.argmin(cost[-1])), len(angles))
     sides = np.empty((stops, 3), np.int64)
     first = stops
     stop = stops - 1
@@ -117,7 +117,7 @@ def _best_sides(moments: np.ndarray, angles: np.ndarray, price: float, free_pric
         sides[first, 0], sides[first, 1], sides[first, 2] = start, stop, kind
         if kind != _FREE:
             cost[start, kind, at] = np.inf
-        kind = np.argmin(cost[start, :, at])
+        kind = int(np.argmin(cost[start, :, at]))
         stop = start
     return sides[first:]
 

@@ -115,7 +115,7 @@ class Segments:
         With the numbers of some `chosen` segments, it is only of those.
         """
         starts = np.arange(self.count) if chosen is None else to_numpy(chosen)
-        found = adjacency.segments_at(to_numpy(self.labels), to_numpy(self.centre), starts, np.float32(steps))
+        found = adjacency.segments_at(to_numpy(self.labels), to_numpy(self.centre), starts, np.array(steps, np.float32))
         return to_tensor(found, self.labels.device)
 
     def smooth(self, values: Tensor, weights: Tensor, rounds: int = 1) -> Tensor:

@@ -86,10 +86,11 @@ def _cluster(colour: np.ndarray, side: int) -> np.ndarray:
                 own[col] = top * grid_cols + cell_of_col[col] + np.int32(steps[col])
             if turn < _ROUNDS:
                 for col in range(cols):
-                    cluster = np.uint32(own[col])
+                    # With no sign, an index needs no check for counting from the end.
+                    chosen = np.uint32(own[col])
                     for feature in range(_FEATURES):
-                        sums[cluster, feature] += line[feature, col]
-                    sums[cluster, _FEATURES] += np.float32(1)
+                        sums[chosen, feature] += line[feature, col]
+                    sums[chosen, _FEATURES] += np.float32(1)
         flat_means = means.reshape(-1, _FEATURES)
         for cluster in range(len(sums)):
             size = sums[cluster, _FEATURES]

@@ -12,7 +12,9 @@ _WALL_METRES = 20
 _PART_SHARE = 0.2
 
 
-def separate(graph: Graph, chosen: np.ndarray, same_roof: np.ndarray, usual_area: float = 0, known: np.ndarray | None = None) -> np.ndarray:
+def separate(
+    graph: Graph, chosen: np.ndarray, same_roof: np.ndarray, usual_area: float = 0, known: np.ndarray | None = None
+) -> np.ndarray:
     """(segments,) numbers from 1 that keep apart the chosen buildings that touch, and 0 for the others.
 
     Groups start from the (borders,) that lie within one roof. Each then joins the neighbour with which it shares

@@ -12,17 +12,17 @@ from torchrs.pu.buildings.measurements import Measurements
 
 # The log-odds that a candidate matches one building. scripts/papers/building_objects.py fits the weights.
 WEIGHTS = {
-    "constant": 0.07,
-    "raggedness": 0.44,
-    "rectangularity": 2.27,
-    "outline_edge": -4.1,
-    "openness": -1.06,
-    "area": -0.15,
-    "confidence": 6.75,
-    "confidence_around": -4.52,
-    "same_roof_around": -1.32,
-    "share_of_cluster": 0.16,
-    "unlike_cluster": -0.57,
+    "constant": 0.22,
+    "raggedness": 0.62,
+    "rectangularity": 1.95,
+    "outline_edge": -4.57,
+    "openness": -1.09,
+    "area": -0.12,
+    "confidence": 7.11,
+    "confidence_around": -4.56,
+    "same_roof_around": -1.4,
+    "share_of_cluster": 0.22,
+    "unlike_cluster": -0.54,
     "unusual_area": -0.81,
 }
 _SHAPE_TERMS = ("constant", "raggedness", "rectangularity", "outline_edge", "openness")
