@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
 from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -21,9 +20,6 @@ from torchrs.pu.buildings.evidence import LEAST_ODDS, TEMPER, WEIGHTS
 _RIDGE = 6e-3
 # The bare scenes are mostly ground, and at full weight they make the evidence too timid for towns.
 _BARE_WEIGHT = 0.4
-# The pixels of a building that is smaller than a house count for more, by this power of the ratio of their areas.
-_SHED_M2, _HOUSE_M2 = 15, 150
-_SMALL_POWER = 0.7
 
 
 class Example(NamedTuple):
@@ -31,30 +27,25 @@ class Example(NamedTuple):
     terms: Tensor  # (terms, candidates)
     features: Tensor  # (features, segments)
     truth: Tensor  # (segments,) the share of each that is building
-    importance: Tensor  # (segments,) their weights in the loss
+    weight: float = 1
 
 
 def example(tile: Tile) -> Example:
     extractor = BuildingExtractor(tile.pixel_size, tile.azimuth, device="cpu")
     (scored,) = extractor._fit([extractor._window(tile.image, None)])
     truth = scored.segments.mean(torch.from_numpy(tile.truth).float())
-    buildings, _ = ndimage.label(tile.truth)
-    areas = np.bincount(buildings.ravel()) * tile.pixel_size**2
-    emphasis = (_HOUSE_M2 / areas.clip(_SHED_M2, _HOUSE_M2)) ** _SMALL_POWER
-    emphasis[0] = 1
-    importance = scored.segments.area * scored.segments.mean(torch.from_numpy(emphasis[buildings]).float())
-    terms = torch.stack([scored.terms[name] for name in WEIGHTS])
-    return Example(scored.measured.candidates, terms, scored.features, truth, importance / importance.sum())
+    return Example(scored.measured.candidates, torch.stack([scored.terms[name] for name in WEIGHTS]), scored.features, truth)
 
 
 def bare_examples() -> list[Example]:
-    return [own._replace(importance=_BARE_WEIGHT * own.importance) for own in map(example, bare_scenes())]
+    return [example(tile)._replace(weight=_BARE_WEIGHT) for tile in bare_scenes()]
 
 
 def _loss(weights: Tensor, own: Example) -> tuple[Tensor, Tensor]:
     """The mean log-loss of a tile's pixels under `evidence.weigh`, and its gradient."""
     candidates = own.candidates
-    share = own.importance
+    area = candidates.segments.area
+    share = own.weight * area / area.sum()
     odds = (weights @ own.terms).clamp(-30, 30).exp()
     covering = candidates.covering(odds[None])[:, 0] + LEAST_ODDS
     logits = TEMPER * covering.log().mean(0)

@@ -159,7 +159,7 @@ def test_known_footprints_teach_roofs_that_are_otherwise_missed(learner, device)
     image, truth, _ = town(rows=300, cols=350, road=False)
     is_green = truth & (ndimage.label(truth)[0] % 2 == 1)
     image = image[:3]
-    image[:, is_green] = np.array([84, 112, 72])[:, None] + np.random.default_rng(0).normal(0, 2, (3, is_green.sum()))
+    image[:, is_green] = np.array([90, 116, 76])[:, None] + np.random.default_rng(0).normal(0, 2, (3, is_green.sum()))
     known = every_third(truth)
     extractor = BuildingExtractor(0.5, 150, learner=learner, device=device)
     missed = ~extractor.fit_extract(image).mask[is_green & ~known]

@@ -13,22 +13,22 @@ from torchrs.pu.buildings.radiometry import deep_shadow, shadow
 
 # The log-odds of a candidate are a weighted sum of these terms. scripts/papers/building_weights.py fits the weights.
 WEIGHTS = {
-    "constant": -17.78,
-    "raggedness": -4.93,
-    "rectangularity": 8.54,
-    "width": 1.71,
-    "outline_edge": 4.46,
-    "openness": -2.11,
-    "right_angles": 2.57,
-    "brightness": 9.3,
-    "mottling": -11.63,
-    "vegetation": -2.01,
-    "saturation": 3.7,
-    "blueness": 21.55,
-    "shadow_behind": 1.82,
-    "vegetation_behind": -2.32,
-    "shaded_front": -7.73,
-    "dark_in_front": -2.24,
+    "constant": -20.26,
+    "raggedness": -4.73,
+    "rectangularity": 8.14,
+    "width": 2.74,
+    "outline_edge": 4.79,
+    "openness": -1.75,
+    "right_angles": 3.33,
+    "brightness": 9.28,
+    "mottling": -12.47,
+    "vegetation": -1.76,
+    "saturation": 3.3,
+    "blueness": 21.98,
+    "shadow_behind": 1.81,
+    "vegetation_behind": -2.45,
+    "shaded_front": -8.37,
+    "dark_in_front": -2.4,
 }
 # Nested candidates repeat each other, so their summed odds overstate the case.
 TEMPER = 0.7

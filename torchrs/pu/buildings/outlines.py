@@ -36,7 +36,7 @@ def fit_outlines(pixels: np.ndarray, frames: np.ndarray, outline: str) -> np.nda
     if len(failed) and outline == "square":
         fitted[failed] = fit_outlines(pixels[failed], frames[failed], "simple")
     elif len(failed):
-        fitted[failed] = shapely.simplify(pixels[failed], 1)
+        fitted[failed] = shapely.transform(shapely.simplify(pixels[failed], 1), lambda points: points + _NUDGE)
     return fitted
 
 

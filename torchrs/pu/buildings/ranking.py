@@ -6,11 +6,11 @@ from scipy.special import expit
 
 # The log-odds that a footprint matches one building. scripts/papers/building_objects.py fits the weights.
 WEIGHTS = {
-    "constant": -8.93,
-    "confidence": 3.93,
-    "solidity": 8.48,
-    "smallness": -0.94,
-    "largeness": -0.31,
+    "constant": -9.56,
+    "confidence": 3.68,
+    "solidity": 9.55,
+    "smallness": -0.95,
+    "largeness": -0.39,
 }
 _HOUSE_M2 = 150
 

@@ -11,7 +11,7 @@ from torchrs.pu.buildings.unions import components, patches
 
 _ROUNDS = 3
 # The difference in colour that counts as much as the width of a cell.
-_COMPACTNESS = 0.12
+_COMPACTNESS = 0.105
 # A patch smaller than this share of a cell joins a neighbour.
 _LEAST_SHARE = 0.3
 # A pixel's features are three of colour, its row and its column.

@@ -131,7 +131,9 @@ def confidence_of(window: ScoredWindow, learner: PUClassifier, levels: np.ndarra
     """(segments,) the learner's probability and the evidence, pooled as log-odds and drawn towards the neighbours'."""
     learnt_log_odds = log_odds_of(learner, _ranked(window.features, levels))
     pooled = (0.6 * learnt_log_odds + 0.5 * window.evidence.log_odds.clamp(-6, 6)).sigmoid()
-    neighbours = window.segments.smooth(pooled, window.segments.length)
+    # Confidence would otherwise spill over the edge of a roof.
+    weights = window.segments.length / (1 + (window.measured.strength / 2) ** 2)
+    neighbours = window.segments.smooth(pooled, weights)
     return pooled.lerp(neighbours, 0.3)
 
 

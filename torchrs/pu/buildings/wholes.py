@@ -12,18 +12,18 @@ from torchrs.pu.buildings.measurements import Measurements
 
 # The log-odds that a candidate matches one building. scripts/papers/building_objects.py fits the weights.
 WEIGHTS = {
-    "constant": 0.22,
-    "raggedness": 0.62,
-    "rectangularity": 1.95,
-    "outline_edge": -4.57,
-    "openness": -1.09,
-    "area": -0.12,
-    "confidence": 7.11,
-    "confidence_around": -4.56,
-    "same_roof_around": -1.4,
-    "share_of_cluster": 0.22,
-    "unlike_cluster": -0.54,
-    "unusual_area": -0.81,
+    "constant": 0.51,
+    "raggedness": 0.42,
+    "rectangularity": 1.93,
+    "outline_edge": -4.75,
+    "openness": -1.19,
+    "area": -0.1,
+    "confidence": 6.47,
+    "confidence_around": -4.22,
+    "same_roof_around": -1.37,
+    "share_of_cluster": 0.19,
+    "unlike_cluster": -0.59,
+    "unusual_area": -0.72,
 }
 _SHAPE_TERMS = ("constant", "raggedness", "rectangularity", "outline_edge", "openness")
 # The least chance with which a candidate is taken for a building.
