@@ -34,7 +34,9 @@ def example(tile: Tile) -> Example:
     extractor = BuildingExtractor(tile.pixel_size, tile.azimuth, device="cpu")
     (scored,) = extractor._fit([extractor._window(tile.image, None)])
     truth = scored.segments.mean(torch.from_numpy(tile.truth).float())
-    return Example(scored.measured.candidates, torch.stack([scored.terms[name] for name in WEIGHTS]), scored.features, truth)
+    return Example(
+        scored.measured.candidates, torch.stack([scored.terms[name] for name in WEIGHTS]), scored.features, truth
+    )
 
 
 def bare_examples() -> list[Example]:

@@ -92,9 +92,9 @@ def test_real_footprints_are_square_apart_and_ranked(data, tmp_path):
     unfitted = torchrs.extract_buildings(image, pixel_size=0.7, outline="pixels") == 1
     assert np.median(shapely.get_num_coordinates(outlines)) - 1 <= 12
     assert pixel_scores(mask, truth).f1 > pixel_scores(unfitted, truth).f1 - 0.01
-    # The tip of a sharp corner may hold a pixel that touches the others only diagonally.
-    assert (np.bincount(ndimage.label(mask)[0].ravel())[1:] > 2).sum() == len(outlines)
+    # A footprint's pixels may part where it is narrower than one, but no two footprints' pixels touch.
     burnt = rasterize(zip(outlines, range(1, len(outlines) + 1), strict=True), mask.shape)
+    assert len(outlines) <= ndimage.label(mask)[1] == len(np.unique((ndimage.label(mask)[0] * 1000 + burnt)[mask]))
     assert roc_auc_score(overlaps(burnt, truth).max(1) > 0.5, fields["confidence"]) > 0.7
 
 

@@ -188,7 +188,7 @@ def test_known_footprints_stand_in_for_shadows():
 def test_footprints_that_are_all_gone_teach_nothing(caplog):
     gone = every_third(town().truth)
     assert not BuildingExtractor(0.5).fit_extract(town(houses=False).image[:3], known=gone).mask.any()
-    assert "None of the known footprints" in caplog.text
+    assert "Too few of the known footprints" in caplog.text
 
 
 def test_known_footprints_must_fit_the_image_and_the_fit():

@@ -29,7 +29,7 @@ from torchrs.pu.buildings.windows import Reduction, Window, enlarge, sample_pixe
 from torchrs.pu.learners import PUClassifier
 
 log = logging.getLogger("torchrs")
-_UNUSED_KNOWN = "None of the known footprints looks like a building in the image, so they taught nothing."
+_UNUSED_KNOWN = "Too few of the known footprints look like buildings in the image, so they taught nothing."
 
 
 class Buildings(NamedTuple):

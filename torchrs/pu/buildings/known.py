@@ -31,12 +31,14 @@ _SETTINGS = Settings(C=2, gamma=0.6, bags=4)
 _TRUST = 0.85
 # A known footprint with less mean confidence than this is gone.
 _STANDING = 0.3
+# If no more than this share of them stand, they do so by chance, and the layer is misplaced or of something else.
+_LEAST_STANDING = 0.3
 
 
 class KnownLearner(NamedTuple):
     """What was learnt from known footprints."""
 
-    learner: PUClassifier | None  # None if none of the footprints looks like a building
+    learner: PUClassifier | None  # None if too few of the footprints look like buildings
     levels: np.ndarray  # (features, levels) the quantiles among which features are ranked
 
 
@@ -189,4 +191,4 @@ def learn_from_known(
     ground_level = np.median(held_out[is_elsewhere]) if is_elsewhere.any() else 0
     kept = np.unique(footprint[standing(footprint, area, likeness - ground_level)])
     is_ground = (confidence < _UNLIKELY) & (held_out < _SURE)
-    return KnownLearner(train(kept, is_ground, _DRAWN) if len(kept) else None, levels)
+    return KnownLearner(train(kept, is_ground, _DRAWN) if len(kept) > _LEAST_STANDING * len(numbers) else None, levels)

@@ -73,6 +73,7 @@ def _cut(labels: np.ndarray, colour: np.ndarray, boxes: np.ndarray, angles: np.n
     result = labels.copy()
     unused = labels.max() + 1
     reach = max(_REACH_METRES / metres, 3)
+    most_gaps = (1 - _SHOWN) * _LONGEST_METRES / metres
     for at in range(len(boxes)):
         number, top, bottom, left, right = boxes[at]
         lines = 2 * (bottom - top + right - left) + 1
@@ -87,10 +88,12 @@ def _cut(labels: np.ndarray, colour: np.ndarray, boxes: np.ndarray, angles: np.n
                 for col in range(left, right):
                     if labels[row, col] == number:
                         line = int((row - top) * down[axis] + (col - left) * across[axis] + lines / 2)
-                        shows, contrast = _border_at(labels, colour, row, col, far, near)
+                        # Most lines soon have more gaps than the longest wall may.
+                        if profile[line, _PIXELS] - profile[line, _SHOWING] <= most_gaps:
+                            shows, contrast = _border_at(labels, colour, row, col, far, near)
+                            profile[line, _SHOWING] += shows
+                            profile[line, _CONTRAST] += contrast
                         profile[line, _PIXELS] += 1
-                        profile[line, _SHOWING] += shows
-                        profile[line, _CONTRAST] += contrast
             _number_parts(profile, metres, parts[axis])
         if parts[0, -1] or parts[1, -1]:
             axis = int(parts[1, -1] > parts[0, -1])

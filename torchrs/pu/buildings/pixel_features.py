@@ -27,12 +27,14 @@ def pixel_features(image: Tensor, valid: Tensor, radiometry: Radiometry) -> Pixe
     bands = stretch(image, radiometry.black, radiometry.span, radiometry.power)
     bands = _blur(bands.masked_fill_(~valid, radiometry.median_brightness))
     red, green, blue = bands[:3]
-    brightness = (red + green + blue) / 3
+    brightness = (red + green).add_(blue).div_(3)
+    colour = torch.empty_like(bands[:3])
+    lightness, redness, yellowness = colour
     # Ratios and a logarithm keep an edge about as strong in shade as in sun.
-    gain = 1 / (brightness + 0.5)
-    redness = 2 * gain * (red - green)
-    yellowness = 1.5 * gain * ((red + green) / 2 - blue)
-    colour = torch.stack([0.7 * (brightness + 0.3).log(), redness, yellowness])
+    divisor = brightness + 0.5
+    torch.add(brightness, 0.3, out=lightness).log_().mul_(0.7)
+    torch.sub(red, green, out=redness).mul_(2).div_(divisor)
+    torch.lerp(red, green, 0.5, out=yellowness).sub_(blue).mul_(1.5).div_(divisor)
     orientation = _structure_tensor(colour)
     greenness = vegetation_index(bands) - radiometry.cast
     return PixelFeatures(brightness, colour, greenness, orientation[2].sqrt(), orientation)
@@ -46,13 +48,20 @@ def _blur(images: Tensor) -> Tensor:
 
 
 def _structure_tensor(colour: Tensor) -> Tensor:
-    padded = pad(colour, (1, 1, 1, 1), "replicate")
-    down = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]
-    right = padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
-    xx = (right * right).sum(0)
-    yy = (down * down).sum(0)
-    xy = (right * down).sum(0)
-    return torch.stack([xx - yy, 2 * xy, xx + yy])
+    tensor = torch.zeros_like(colour)
+    xx, xy, yy = tensor
+    # Working in place, a channel at a time, halves the time.
+    for channel in colour:
+        padded = pad(channel[None], (1, 1, 1, 1), "replicate")[0]
+        down = padded[2:, 1:-1] - padded[:-2, 1:-1]
+        right = padded[1:-1, 2:] - padded[1:-1, :-2]
+        xx.addcmul_(right, right)
+        xy.addcmul_(right, down, value=2)
+        yy.addcmul_(down, down)
+    energy = xx + yy
+    xx.sub_(yy)
+    yy.copy_(energy)
+    return tensor
 
 
 def typical_edge(edges: Tensor) -> float:
