@@ -191,6 +191,13 @@ def test_footprints_that_are_all_gone_teach_nothing(caplog):
     assert "Too few of the known footprints" in caplog.text
 
 
+def test_a_polygon_around_the_whole_scene_teaches_nothing():
+    image, truth, _ = town(road=False)
+    extractor = BuildingExtractor(0.5, 150)
+    assert_nearer_to_truth(extractor.fit_extract(image, known=np.ones_like(truth)).mask, shifted(truth), truth)
+    assert "Too few of the known" in extractor.warning_
+
+
 def test_known_footprints_must_fit_the_image_and_the_fit():
     image, truth, _ = town()
     with pytest.raises(TorchrsError, match="known has shape"):

@@ -67,7 +67,10 @@ def test_a_report_of_buildings(output, tmp_path, monkeypatch):
     command = "buildings", "town.tif", "-b", "3,2,1,4", "--json", "-o"
     summary = json.loads(run(*command, output, "--report", "page.html").stdout)
     assert {name for name in os.listdir() if not name.endswith(".aux.xml")} == {"town.tif", output, "page.html"}
-    assert json.loads(run(*command, "plain.tif").stdout) == summary | {"path": "plain.tif"}
+    plain = json.loads(run(*command, "plain.tif").stdout)
+    # Polygons and the pixels of their mask differ a little in area.
+    areas = {name: pytest.approx(summary[name], rel=0.01) for name in ("area_m2", "share")}
+    assert plain == summary | areas | {"path": "plain.tif"}
 
     page = Path("page.html").read_text("utf-8")
     np.testing.assert_array_equal(layer(page, "The map")[..., 1] < 128, read_raster("plain.tif")[0] == 1)

@@ -33,6 +33,8 @@ _TRUST = 0.85
 _STANDING = 0.3
 # If no more than this share of them stand, they do so by chance, and the layer is misplaced or of something else.
 _LEAST_STANDING = 0.3
+# Polygons that cover more than this share of the scene are an area of interest, or parcels.
+_MOST_COVER = 0.9
 
 
 class KnownLearner(NamedTuple):
@@ -165,6 +167,8 @@ def learn_from_known(
     pairs = list(zip(windows, apart, strict=True))
     footprint = np.concatenate([footprint_of_segments(*pair) for pair in pairs])
     nearby = np.concatenate([_nearby_footprint(*pair) for pair in pairs])
+    if area[footprint > 0].sum() > _MOST_COVER * area.sum():
+        return KnownLearner(None, levels)
     is_rim = (nearby > 0) & (footprint == 0)
     is_elsewhere = (nearby == 0) & (footprint == 0)
 
