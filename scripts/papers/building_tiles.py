@@ -44,6 +44,27 @@ def bare_scenes() -> list[Tile]:
     ]
 
 
+def turned(tile: Tile, turns: int) -> Tile:
+    """A tile after so many quarter turns, less as many rows and columns, so that it is cut into other segments."""
+    image, truth = (
+        np.rot90(values, turns, (-2, -1))[..., turns:, turns:].copy() for values in (tile.image, tile.truth)
+    )
+    azimuth = None if tile.azimuth is None else (tile.azimuth - 90 * turns) % 360
+    return tile._replace(image=image, truth=truth, azimuth=azimuth)
+
+
+def some_footprints(tile: Tile, seed: int, share: float = 0.3) -> np.ndarray:
+    """(rows, cols) a mask of a random share of the true buildings."""
+    buildings, count = ndimage.label(tile.truth)
+    return np.isin(buildings, 1 + np.random.default_rng(seed).permutation(count)[: round(share * count)])
+
+
+def f1_away_from(known: np.ndarray, mask: np.ndarray, truth: np.ndarray) -> float:
+    """The pixel F1 at more than three pixels from the known footprints."""
+    away = ndimage.distance_transform_edt(~known) > 3
+    return pixel_scores(mask & away, truth & away).f1
+
+
 def open_ground(tile: Tile, least_metres: float = 38) -> list[Tile]:
     """Up to three of the largest squares of a tile that hold no building."""
     # The distance to the nearest building, or to the edge.
@@ -69,16 +90,21 @@ def pixel_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
     return _scores((mask & truth).sum(), mask.sum(), truth.sum())
 
 
-def object_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
-    """Precision, recall and F1 of connected regions, which match at an intersection over union above a half."""
-    ours, found = ndimage.label(mask)
+def overlaps(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(found, true) the intersection over union of regions numbered from 1 with the connected regions of a mask."""
+    found = labels.max()
     theirs, true = ndimage.label(truth)
-    pairs = ours * (true + 1) + theirs
+    pairs = labels.astype(np.int64) * (true + 1) + theirs
     shared = np.bincount(pairs.ravel(), minlength=(found + 1) * (true + 1)).reshape(found + 1, true + 1)
     union = shared.sum(0) + shared.sum(1, keepdims=True) - shared
-    matches = 2 * shared > union
     # The first row and column are the ground.
-    return _scores(matches[1:, 1:].sum(), found, true)
+    return shared[1:, 1:] / union[1:, 1:]
+
+
+def object_scores(mask: np.ndarray, truth: np.ndarray) -> Scores:
+    """Precision, recall and F1 of connected regions, which match at an intersection over union above a half."""
+    matches = overlaps(ndimage.label(mask)[0], truth) > 0.5
+    return _scores(matches.sum(), *matches.shape)
 
 
 def share_touched(mask: np.ndarray, truth: np.ndarray) -> float:

@@ -18,7 +18,7 @@ class _Priors(NamedTuple):
 
 _WITH_EDGES = _Priors(Weight(1.0, 0.5, least=0.05), Weight(1.0, 2.0), 1.0)
 # Labels that were drawn inside regions are few, and easier than the rest of the scene.
-_DRAWN = _Priors(Weight(0.8, 0.2, least=0.05), Weight(0.7, 0.3), 0.86)
+_DRAWN = _Priors(Weight(0.8, 0.2, least=0.6), Weight(0.7, 0.3, least=0.5), 0.86)
 # For a smoother that was not validated. Errors come in patches on real scenes, so its agreement proves little.
 _UNTRIED_SUPPORT = 0.7
 
@@ -51,7 +51,7 @@ class Calibration:
             _, smoothed_sharpness, support = fit_weights(
                 [*terms, smoothed], [*weights, priors.support], truth, importance
             )
-        discounted = [priors.discount * weight for weight in (sharpness, smoothed_sharpness, support)]
+        discounted = [round(priors.discount * weight, 3) for weight in (sharpness, smoothed_sharpness, support)]
         return cls(discounted[0], discounted[1], discounted[2], tuple(offsets.tolist()))
 
     def apply(self, shares: Tensor, smoothed: Tensor | None, winners: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ class Measurements:
 
     Attributes:
         brightness_image: (rows, cols).
+        colour_image: (3, rows, cols).
         colour: (3, segments).
         brightness, lighting, shadow, greenness, vegetation, roughness: (segments,).
         strength: (borders,) edge strength, in the scene's unit.
@@ -39,6 +40,7 @@ class Measurements:
         self.radiometry = radiometry
         self.pixel_size = pixel_size
         self.brightness_image = pixels.brightness
+        self.colour_image = pixels.colour
 
         self.colour = torch.stack([segments.mean(channel) for channel in pixels.colour])
         self.brightness = segments.mean(pixels.brightness)

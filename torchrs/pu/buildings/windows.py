@@ -11,6 +11,7 @@ from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.limits import MAX_VALUE
 from torchrs.pu.buildings.collar import SIDES, collar_values, without_collar
+from torchrs.pu.buildings.unions import patches
 
 # Finer pixels show tiles and gutters, which only distract, and cost time.
 _WORKING_METRES = 0.35
@@ -28,6 +29,7 @@ class Window(NamedTuple):
     image: Tensor  # (bands, rows, cols) float32
     valid: Tensor  # (rows, cols)
     given_valid: Tensor  # the same at the resolution that was given
+    known: np.ndarray | None = None  # (rows, cols) the numbers of known footprints, and 0 elsewhere
 
 
 class Reduction(NamedTuple):
@@ -48,6 +50,10 @@ class Reduction(NamedTuple):
         # The margin keeps a rounding error from changing the factor.
         factor = max(1, int(_WORKING_METRES / side + 1e-9))
         return cls(squeeze, factor, side * factor)
+
+    def to_given(self, steps: tuple[int, int]) -> tuple[float, float]:
+        """The given rows and columns in so many working ones."""
+        return steps[0] * self.factor * self.squeeze[0], steps[1] * self.factor * self.squeeze[1]
 
     def squared(self, shape: torch.Size) -> tuple[int, int]:
         """The rows and columns of an image once its pixels are square."""
@@ -87,6 +93,20 @@ def to_window(image: Any, valid: Any, reduction: Reduction, find_collar: bool, d
     sums = avg_pool2d(sums, factor, ceil_mode=True)
     valid_share = sums[-1]
     return Window(sums[:-1] / valid_share.clamp(min=1e-6), valid_share > 1e-6, given)
+
+
+def with_known(window: Window, known: Any, reduction: Reduction) -> Window:
+    """Add (rows, cols) known footprints at the given resolution: a mask, or a number above 0 for each."""
+    numbers = to_numpy(known)
+    shape = window.given_valid.shape
+    if numbers.shape != shape:
+        raise TorchrsError(f"known has shape {numbers.shape}, but the image is {tuple(shape)}.")
+    is_known = numbers > 0
+    numbers = np.where(is_known, patches(np.where(is_known, numbers, 0).astype(np.int32)) + 1, 0)
+    for axis, (given, squared) in enumerate(zip(shape, reduction.squared(shape), strict=True)):
+        centres = (np.arange(window.valid.shape[axis]) + 0.5) * reduction.factor * given / squared
+        numbers = numbers.take(centres.astype(int), axis, mode="clip")
+    return window._replace(known=numbers)
 
 
 def _inside_collar(bands: Tensor, valid: Tensor) -> Tensor:
