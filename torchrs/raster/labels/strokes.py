@@ -1,0 +1,64 @@
+"""What a brush or an outline covers, in a grid's pixels, and what is left of a shape beside it."""
+
+import numpy as np
+import shapely
+from rasterio.features import shapes
+from rasterio.transform import Affine
+
+from torchrs.raster.datasets import ignoring
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.shapes import draw, outline
+
+# A brush of up to this radius paints whole pixels, since training leaves out those that are partly covered.
+_FINE_RADIUS = 4
+_MOST_SNAPPED_PIXELS = 1 << 22
+# Just over half of a pixel's diagonal, so that the pixels of a slanting stroke share edges.
+_LEAST_RADIUS = 0.71
+
+
+def brush_stroke(points: np.ndarray, radius: float, grid: Grid) -> shapely.Geometry:
+    """The area within `radius` of a path of (points, 2) of col and row."""
+    is_fine = radius <= _FINE_RADIUS
+    if is_fine:
+        points = np.floor(points) + 0.5
+    path = shapely.linestrings(points) if len(points) > 1 else shapely.points(points[0])
+    area = _on_grid(path.simplify(radius / 8).buffer(max(radius, _LEAST_RADIUS), quad_segs=6), grid)
+    return _whole_pixels(area) if is_fine and not area.is_empty else area
+
+
+def enclosed(points: np.ndarray, grid: Grid) -> shapely.Geometry:
+    """The area inside an outline of (points, 2) of col and row, which may cross itself."""
+    return _on_grid(valid(shapely.polygons(points)), grid)
+
+
+def valid(geometry: shapely.Geometry) -> shapely.Geometry:
+    return geometry if geometry.is_valid else shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+
+
+def single_parts(geometry: shapely.Geometry) -> np.ndarray:
+    """The points, lines and polygons of any geometry."""
+    parts = shapely.get_parts(geometry)
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts = shapely.get_parts(parts)
+    return parts[~shapely.is_empty(parts)]
+
+
+def pixels_around(geometry: shapely.Geometry) -> Tile:
+    left, top, right, bottom = np.floor(geometry.bounds).astype(int).tolist()
+    return Tile(top, left, bottom - top + 1, right - left + 1)
+
+
+def _on_grid(area: shapely.Geometry, grid: Grid) -> shapely.Geometry:
+    parts = single_parts(area.intersection(outline(grid.extent)))
+    return shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))
+
+
+def _whole_pixels(area: shapely.Geometry) -> shapely.Geometry:
+    """The pixels whose centres an area holds."""
+    tile = pixels_around(area)
+    if tile.pixels > _MOST_SNAPPED_PIXELS:
+        return area
+    inside = draw(np.array([area]), np.zeros(1, int), tile) == 0
+    with ignoring():
+        found = list(shapes(inside.view(np.uint8), inside, transform=Affine.translation(tile.col, tile.row)))
+    return shapely.MultiPolygon([shapely.geometry.shape(polygon) for polygon, _ in found])
