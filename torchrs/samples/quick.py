@@ -7,7 +7,6 @@ import numpy as np
 import shapely
 
 from torchrs.core.watching import check_cancelled
-from torchrs.raster.grid import Tile
 from torchrs.raster.labels.layer import Label
 from torchrs.raster.labels.strokes import pixels_around
 from torchrs.raster.scenes.scene import Scene
@@ -56,7 +55,7 @@ class QuickSampler:
         level = level_in_view if shape.area >= _LEAST_PIXELS * 4**level_in_view else 0
         level = max(level, math.ceil(math.log(around.pixels / _MOST_PIXELS, 4)))
         reduced = shapely.transform(shape, lambda points: points / 2**level)
-        window: Tile = pixels_around(reduced).overlap(extent_at(self._scene.grid, level))
+        window = pixels_around(reduced).overlap(extent_at(self._scene.grid, level))
         inside = draw(np.array([reduced]), np.zeros(1, int), window) == 0
         if not inside.any():
             inside = draw(np.array([shapely.make_valid(reduced).point_on_surface()]), np.zeros(1, int), window) == 0

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,9 @@ from torchrs.tiles.decoding import Decoder
 
 # The side of the squares in which reduced pixels are read and kept.
 CELL = 256
-_BLOCK_BYTES = 640 << 20
+_PIECE = 128
+_BLOCK_BYTES = 384 << 20
+_PIECE_BYTES = 384 << 20
 _CELL_BYTES = 256 << 20
 _MOST_LAYOUTS = 16
 
@@ -46,6 +49,7 @@ class SceneBrowser:
     def __init__(self) -> None:
         self._layouts: Cache[Any, Layout] = Cache(_MOST_LAYOUTS)
         self._blocks: Cache[Any, np.ndarray] = Cache(host_budget(_BLOCK_BYTES))
+        self._pieces: Cache[Any, np.ndarray] = Cache(host_budget(_PIECE_BYTES))
         self._cells: Cache[Any, Pixels] = Cache(host_budget(_CELL_BYTES))
         # Two threads that want the same blocks would otherwise both decode them.
         self._decoding = threading.Lock()
@@ -53,17 +57,25 @@ class SceneBrowser:
     def assemble(self, scene: Scene, window: Tile) -> Pixels:
         """The same as the tile engine reads for a window, which may overhang the grid."""
         layout = self._layout(scene)
-        keys = {block: _block_key(layout, block) for block in layout.blocks(window)}
-        found = self._blocks.found(keys.values())
-        if len(found) < len(keys):
-            with self._decoding:
-                check_cancelled()
-                found |= self._blocks.found(keys.values())
-                missing = [block for block, key in keys.items() if key not in found]
-                for block, values in zip(missing, _decode(layout, missing), strict=True):
-                    found[keys[block]] = values
-                    self._blocks.keep(keys[block], values, values.nbytes)
-        return scene.assemble(BlockWindow(layout, window, {block: found[key] for block, key in keys.items()}))
+        return scene.assemble(BlockWindow(layout, window, self._decoded(layout, layout.blocks(window))))
+
+    def assemble_often(self, scene: Scene, window: Tile) -> Pixels:
+        """As `assemble`, for one of many small windows that are read again and again.
+
+        Their whole blocks would not fit in memory, so the pieces that they need are kept apart.
+        """
+        layout = self._layout(scene)
+        wholes = {piece: block for block in layout.blocks(window) for piece in _pieces(layout, block, window)}
+        keys = {piece: _block_key(layout, piece) for piece in wholes}
+        found = self._pieces.found(keys.values())
+        missing = [piece for piece, key in keys.items() if key not in found]
+        blocks = self._decoded(layout, list(dict.fromkeys(wholes[piece] for piece in missing)))
+        for piece in missing:
+            whole = wholes[piece]
+            values = blocks[whole][:, *piece.tile.within(whole.tile)].copy()
+            found[keys[piece]] = values
+            self._pieces.keep(keys[piece], values, values.nbytes)
+        return scene.assemble(BlockWindow(layout, window, {piece: found[key] for piece, key in keys.items()}))
 
     def read(self, scene: Scene, level: int, window: Tile) -> Pixels:
         """The finished pixels of a window within a level. Above level 0 they come from overviews, if there are any."""
@@ -78,6 +90,19 @@ class SceneBrowser:
             values[:, *shared.within(window)] = part.values[:, *shared.within(cell)]
             valid[shared.within(window)] = part.valid[shared.within(cell)]
         return Pixels(values, valid)
+
+    def _decoded(self, layout: Layout, blocks: list[Block]) -> dict[Block, np.ndarray]:
+        keys = {block: _block_key(layout, block) for block in blocks}
+        found = self._blocks.found(keys.values())
+        if len(found) < len(keys):
+            with self._decoding:
+                check_cancelled()
+                found |= self._blocks.found(keys.values())
+                missing = [block for block, key in keys.items() if key not in found]
+                for block, values in zip(missing, _decode(layout, missing), strict=True):
+                    found[keys[block]] = values
+                    self._blocks.keep(keys[block], values, values.nbytes)
+        return {block: found[key] for block, key in keys.items()}
 
     def _layout(self, scene: Scene) -> Layout:
         key = _choice(scene)
@@ -107,6 +132,13 @@ def _block_key(layout: Layout, block: Block) -> Any:
     return layer.aligned.file, layer.numbers, block.tile
 
 
+def _pieces(layout: Layout, block: Block, window: Tile) -> list[Block]:
+    """The parts of a block that a window needs."""
+    layer = layout.layers[block.layer]
+    needed = layer.aligned.own_window(window.overlap(layer.footprint)).overlap(block.tile)
+    return [Block(block.layer, piece.overlap(block.tile)) for piece in needed.cut(_PIECE, _PIECE)]
+
+
 def _decode(layout: Layout, blocks: list[Block]) -> list[np.ndarray]:
     with Decoder(layout, thread_count()) as decoder:
         # A stream that is read out of order starts again from its beginning.
@@ -127,7 +159,7 @@ class BrowsedScene(Scene):
         shared = {field.name: getattr(scene, field.name) for field in fields(Scene)}
         return cls(**shared, source=scene, browser=browser)
 
-    @property
+    @cached_property
     def original(self) -> Scene:
         """The scene that it stands for, with the bands that it has in use."""
         if self.chosen == self.source.chosen:
@@ -140,7 +172,7 @@ class BrowsedScene(Scene):
 
     def assemble(self, window: Window) -> Pixels:
         check_cancelled()
-        return self.browser.assemble(self.original, window.tile)
+        return self.browser.assemble_often(self.original, window.tile)
 
     def finish(self, pixels: Pixels) -> Pixels:
         return self.original.finish(pixels)

@@ -73,7 +73,7 @@ class Lane:
         self._thread.shutdown()
 
     def summary(self) -> dict[str, object] | None:
-        return self.job and self.job.summary()
+        return None if self.job is None else self.job.summary()
 
     def _run(self, work: Callable[[Job], None], job: Job) -> None:
         try:

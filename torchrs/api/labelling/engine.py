@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+import torchrs
 from torchrs.api.labelling.learner import Trained
 from torchrs.api.labelling.project import Project, Settings
-from torchrs.api.suggest import suggest
 from torchrs.core.device import describe_device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.mapping.windows import WindowMap, classify_pixel, map_reduced, map_window
@@ -40,7 +40,7 @@ class Engine:
         """Load the compiled code of a draft, so that the first stroke does not wait for it."""
         X = np.random.default_rng(0).random((8, len(self._scene.bands)), np.float32)
         model = fit_draft(self._scene, X, np.arange(8) % 2, self._device)
-        map_window(model, self._scene, self._browser, Tile(0, 0, 1, 1), self._device)
+        model.predict_proba(X, device=self._device)
 
     def draft(self, layer: LabelLayer, level: int, revision: int) -> Trained | None:
         """None until two classes have valid pixels."""
@@ -75,7 +75,7 @@ class Engine:
 
     def suggestions(self, trained: Trained) -> list[dict[str, Any]]:
         project = self._project
-        places = suggest(
+        places = torchrs.suggest(
             trained.model, trained.scene, count=_SUGGESTIONS, labels=project.labels, field=project.class_field,
             layer=project.layer, device=project.device,
         )  # fmt: skip

@@ -72,7 +72,7 @@ class Learner:
     @property
     def device_name(self) -> str | None:
         """None until PyTorch has loaded."""
-        return self._engine and self._engine.device_name
+        return None if self._engine is None else self._engine.device_name
 
     def current(self) -> Trained:
         """The settled model of the labels and settings as they are now."""

@@ -174,13 +174,14 @@ class Session:
 
     def export(self, name: str, overwrite: bool = False) -> None:
         """Start writing the settled model, its map and its report."""
+        self._look_at_file()
         with self._lock:
             if self._exporting.is_busy:
                 raise TorchrsError("An export is running. Wait for it to end, or cancel it.")
             trained = self._learner.current()
             export = Export(self.project, self.settings, name)
             legend = self._layer.legend
-            inputs = [*self._inputs, self._store.path]
+            inputs = [*self._inputs, str(self._store.path)]
             check_outputs(export.paths.values(), overwrite, inputs)
             self._export = export
             self._exporting.start(lambda _: export.write(trained, legend, inputs, overwrite))

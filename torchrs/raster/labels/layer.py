@@ -80,8 +80,7 @@ class LabelLayer:
         self._class_field = class_field
         self._placement = placement
         self.rows = table.rows()
-        self.stored_classes = table.classes(class_field)
-        stored = Legend(*map(tuple, zip(*self.stored_classes, strict=True)))
+        stored = table.classes(class_field)
         known = (earlier.legend if earlier and not stored.codes else stored).updated(given)
 
         columns = {name: self._column(name) for name in table.fields if name == class_field or table.is_text(name)}
@@ -96,7 +95,7 @@ class LabelLayer:
             legend = found.updated(known)
         else:
             legend = known.updated(found).updated(given)
-        self.legend = legend.only(legend.codes)
+        self.legend: Legend = _coloured(legend)
         self.labels: dict[int, Label] = {key: self._label(key, code, earlier) for key, code in classes.items()}
 
     def _column(self, name: str) -> np.ndarray:
@@ -172,7 +171,7 @@ class LabelLayer:
             raise TorchrsError(f"The limit is {MAX_CLASSES} classes.")
         code = max((0, *self.legend.codes)) + 1
         legend = self.legend.updated(Legend.of({code: self._checked_name(name, code)}))
-        return Change(legend.only(legend.codes))
+        return Change(_coloured(legend))
 
     def rename_class(self, code: int, name: str) -> Change:
         self._check_class(code)
@@ -240,3 +239,14 @@ class LabelLayer:
         if not isinstance(in_pixels, shapely.Polygon) or in_pixels.area >= _LEAST_AREA:
             return False
         return part.dwithin(cut, 1e-3 * part.length)
+
+
+def _coloured(legend: Legend) -> Legend:
+    """With a colour for each class that has none: the usual one for its name, or else one that no other class has."""
+    colours = dict(zip(legend.codes, legend.colours, strict=True))
+    usual = legend.only(legend.codes).colours
+    spare = Legend().only(range(len(colours))).colours
+    for code, first_choice in zip(legend.codes, usual, strict=True):
+        unused = (colour for colour in (first_choice, *spare) if colour not in colours.values())
+        colours[code] = colours[code] or next(unused, first_choice)
+    return Legend(legend.codes, legend.names, tuple(colours.values()))

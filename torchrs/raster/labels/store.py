@@ -64,7 +64,9 @@ class LabelStore:
                 )
             self.layer = LabelLayer(table, self.field, self._placement, legend or Legend(), None)
         if legend and legend.codes:
-            self._save(lambda current: Change(current.legend))
+            wanted = self.layer.legend
+            self._save(lambda _: Change(wanted))
+            self.outside_changes = 0
 
     @property
     def can_undo(self) -> bool:
@@ -130,8 +132,7 @@ class LabelStore:
             table.replace(change.replaced)
             for row in change.added:
                 table.add(row)
-            legend = change.legend
-            table.store_classes(self.field, list(zip(legend.codes, legend.names, legend.colours, strict=True)))
+            table.store_classes(self.field, change.legend)
             after = self._read(table)
             table.note_change(after.bounds)
         self.layer = after

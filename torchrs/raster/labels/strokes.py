@@ -21,6 +21,7 @@ def brush_stroke(points: np.ndarray, radius: float, grid: Grid) -> shapely.Geome
     is_fine = radius <= _FINE_RADIUS
     if is_fine:
         points = np.floor(points) + 0.5
+        radius = np.floor(radius) + 0.5
     path = shapely.linestrings(points) if len(points) > 1 else shapely.points(points[0])
     area = _on_grid(path.simplify(radius / 8).buffer(max(radius, _LEAST_RADIUS), quad_segs=6), grid)
     return _whole_pixels(area) if is_fine and not area.is_empty else area

@@ -13,6 +13,7 @@ import shapely
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import replacing
+from torchrs.raster.legend import Legend
 
 Row = dict[str, Any]
 # A larger file takes too long to copy for each edit.
@@ -165,17 +166,18 @@ class LayerTable:
         self._database.execute(
             f"UPDATE gpkg_contents SET last_change = {_NOW}, min_x = ?, min_y = ?, max_x = ?, max_y = ?"
             " WHERE table_name = ?",
-            [*(bounds or [None] * 4), self._name],
+            [*(bounds or (None,) * 4), self._name],
         )
 
-    def classes(self, field: str) -> list[tuple[int, str, str]]:
-        """The code, name and colour of each class that is stored beside the layer, used or not."""
+    def classes(self, field: str) -> Legend:
+        """The classes that are stored beside the layer, used or not."""
         if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'torchrs_classes'").fetchone():
-            return []
+            return Legend()
         query = "SELECT code, name, colour FROM torchrs_classes WHERE layer = ? AND field = ? ORDER BY code"
-        return self._database.execute(query, [self._name, field]).fetchall()
+        rows = self._database.execute(query, [self._name, field]).fetchall()
+        return Legend.of({code: name for code, name, _ in rows}, {code: colour for code, _, colour in rows})
 
-    def store_classes(self, field: str, classes: list[tuple[int, str, str]]) -> None:
+    def store_classes(self, field: str, legend: Legend) -> None:
         self._database.execute(_CLASSES)
         self._database.execute(
             "INSERT OR IGNORE INTO gpkg_contents (table_name, data_type, identifier, srs_id)"
@@ -183,4 +185,5 @@ class LayerTable:
         )
         self._database.execute("DELETE FROM torchrs_classes WHERE layer = ? AND field = ?", [self._name, field])
         statement = "INSERT INTO torchrs_classes (layer, field, code, name, colour) VALUES (?, ?, ?, ?, ?)"
+        classes = zip(legend.codes, legend.names, legend.colours, strict=True)
         self._database.executemany(statement, [(self._name, field, *one) for one in classes])

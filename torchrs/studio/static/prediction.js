@@ -38,7 +38,7 @@ export function viewProgress() {
   return {
     share: tiles.length ? drawn.length / tiles.length : 1,
     isExact: source.kind === "settled" && level() <= scene.exact_levels,
-    hasFailed: drawn.some((tile) => tile.failedFor === source.key),
+    hasFailed: drawn.some((tile) => tile.hasFailed),
   };
 }
 
@@ -103,7 +103,6 @@ async function loadNext() {
     }
   } catch (error) {
     layer.markFailed(tiles, source.key, error);
-    if (error.name !== "AbortError") tiles.forEach((tile) => (tile.failedFor = source.key));
   }
   request = null;
   loadNext();

@@ -9,9 +9,9 @@ const classNamed = (text) => classOf(parseInt(text, 10));
 
 function suspectItem({ row, col, labelled, looks_like: looksLike, share }) {
   const own = classNamed(labelled);
-  const text = `A polygon of ${own.title} looks like ${classNamed(looksLike).title}`;
-  const button = element("button", { title: "Go there", onclick: () => goTo(row, col) }, swatch(own.colour), text);
-  button.append(element("span", { className: "note" }, percent(share)));
+  const text = `${own.title} looks like ${classNamed(looksLike).title}`;
+  const button = element("button", { title: "Go to this polygon", onclick: () => goTo(row, col) });
+  button.append(swatch(own.colour), text, element("span", { className: "note" }, percent(share)));
   return element("li", {}, button);
 }
 

@@ -1,7 +1,7 @@
 // A layer of canvases that are drawn again in place, and only while they are in view.
 
 import { notifyOfError } from "./dom.js";
-import { scene } from "./state.js";
+import { isConnected, scene, watch } from "./state.js";
 import { L, leastZoom, level, map, sceneBounds } from "./viewer.js";
 
 export const TILE_SIZE = scene.tile_size;
@@ -17,6 +17,7 @@ export class CanvasTiles extends L.GridLayer {
     this.update = () => requestAnimationFrame(update);
     this.on("tileunload tileabort", (event) => this.tiles.delete(event.tile.record));
     map.on("moveend", this.update);
+    watch(() => isConnected, () => this.retryFailed());
   }
 
   createTile({ x, y, z }, onFirstDrawn) {
@@ -39,13 +40,24 @@ export class CanvasTiles extends L.GridLayer {
   markDrawn(tile, key) {
     if (tile.drawn === null && this.tiles.has(tile)) tile.onFirstDrawn(null, tile.canvas);
     tile.drawn = key;
+    tile.hasFailed = false;
   }
 
   /** A tile that fails is left as it is, and not asked for again until something changes. */
   markFailed(tiles, key, error) {
     if (error.name === "AbortError") return;
     notifyOfError(error);
-    for (const tile of tiles) this.markDrawn(tile, key);
+    for (const tile of tiles) {
+      this.markDrawn(tile, key);
+      tile.hasFailed = true;
+    }
+  }
+
+  retryFailed() {
+    for (const tile of this.tiles) {
+      if (tile.hasFailed) tile.drawn = "nothing";
+    }
+    this.update();
   }
 }
 
