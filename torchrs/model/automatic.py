@@ -5,6 +5,7 @@ Labels that were drawn inside regions show no edges, where the surroundings misl
 of the surroundings.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from torchrs.filters.pyramid import HALO, Pyramid
 from torchrs.model.bands import TrainingBands
 from torchrs.model.blending import Weight, evidence, fit_weights
 from torchrs.model.context import Context
-from torchrs.model.held_out import RADIUS, Opinions, at_centres, classified, most_tests
+from torchrs.model.held_out import RADIUS, Opinions, at_centres, most_tests, surveyed_opinions
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.recipe import Recipe
 from torchrs.model.survey import Survey
@@ -45,8 +46,6 @@ _STRENGTHS = (2.0, 0.75, 0.0)
 _SIGNIFICANCE = 0.2
 # The bands tell a class well if they alone give it this F1.
 _CLEAR_F1 = 0.8
-# The score of a class that a split's context has never seen.
-_UNKNOWN = -30.0
 
 
 class Fitted(NamedTuple):
@@ -55,13 +54,16 @@ class Fitted(NamedTuple):
     smoother: Any
     trials: Trials | None
     held: HeldOut | None  # None if nothing can be held out
+    by_split: Sequence[tuple[Pipeline, Context | None]] = ()  # what was fitted without each split's tests
 
 
-def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int) -> Fitted:
+def fit_automatic(
+    recipe: Recipe, samples: Samples, bands: TrainingBands, folds: int, trials: Trials | None = None
+) -> Fitted:
     device = resolve_device(recipe.estimator.device)
     codes = samples.legend.codes
-    holdout = Holdout(samples, HALO)
-    trials = Trials.of(holdout, codes, folds, most_tests(len(bands.names), len(codes)))
+    trials = trials or Trials.of(Holdout(samples, HALO), codes, folds, most_tests(len(bands.names), len(codes)))
+    holdout = trials.holdout
     windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
     chips = samples.chips(0)
     pipeline = recipe.fit(chips, samples.y, samples.groups)
@@ -91,11 +93,14 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
         return Fitted(pipeline, context, smoothers[0], trials, None)
 
     opinions = []
+    fits = []
     with job("Validating", len(trials.splits)) as report:
         pipelines = recipe.fit_splits(pipeline, chips, samples.y, samples.groups, trials.splits)
         for split, ((train, _), (own, _)) in enumerate(zip(trials.splits, pipelines, strict=True)):
             around = survey.part(windows.own(split))
-            opinions.append(_opinions(own, replace(context, estimator=fit_context(train)), around, codes, device))
+            estimator = fit_context(train)
+            fits.append((own, estimator))
+            opinions.append(surveyed_opinions(own, replace(context, estimator=estimator), around, np.array(codes)))
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
@@ -105,7 +110,8 @@ def fit_automatic(recipe: Recipe, samples: Samples, bands: TrainingBands, folds:
 
     results = [held_out(smoother) for smoother in smoothers]
     best = _choose(results, trials)
-    return Fitted(pipeline, context, smoothers[best], trials, results[best])
+    by_split = [(own, replace(context, estimator=estimator)) for own, estimator in fits]
+    return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
 
 
 def _scale(features: Tensor, background: Survey) -> Tensor:
@@ -137,19 +143,6 @@ def _priors(holdout: Holdout) -> list[Weight]:
 def _is_coarse(grid: Grid) -> bool:
     areas = grid.pixel_areas(Tile(grid.extent.rows // 2, grid.extent.cols // 2, 1, 1))
     return areas is not None and areas.item() >= _COARSE_PIXEL
-
-
-def _opinions(
-    pipeline: Pipeline, context: Context, survey: Survey, codes: tuple[int, ...], device: torch.device
-) -> Opinions:
-    valid = survey.valid.to(device)
-    bands = survey.bands.to(device)
-    found = classified(pipeline, pipeline.stack.of_table(bands), np.array(codes))
-    assert found.shares is not None
-    at_nodes = survey.nodes.new_full((len(survey.nodes), len(codes)), _UNKNOWN)
-    at_nodes[:, np.searchsorted(codes, context.estimator.classes_)] = context.node_scores(survey.nodes.to(device)).cpu()
-    scores = survey.corners.blend(at_nodes).T.contiguous().to(device)
-    return Opinions(found.winners.where(valid, -1), found.shares, bands.T, scores)
 
 
 def _weighed(

@@ -11,10 +11,12 @@ from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.progress import job
 from torchrs.model.automatic import Fitted, fit_automatic
 from torchrs.model.bands import TrainingBands
-from torchrs.model.held_out import classified, in_windows, most_tests
+from torchrs.model.held_out import classified, in_windows, most_tests, opinion_of
 from torchrs.model.model import Model
 from torchrs.model.recipe import Recipe
+from torchrs.model.sieved_validation import sieved_validation
 from torchrs.model.trials import HeldOut, Trials, share_offsets
+from torchrs.patches.sizes import MinArea
 from torchrs.raster.legend import Legend
 from torchrs.samples.drawing import draw_unlabelled
 from torchrs.samples.holdout import Holdout
@@ -31,7 +33,7 @@ def check_folds(folds: int) -> None:
         check_number("folds (or 0, to skip validation)", folds, 2, 1000, whole=True)
 
 
-def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
+def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int, min_area: MinArea | None = None) -> Model:
     """Train on all the samples, and validate the whole procedure on held-out ones."""
     recipe = recipe.on(samples)
     counts = samples.counts()
@@ -41,13 +43,19 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
         labelled = len(samples.y)
         samples, codes = _with_unlabelled(samples, seed, recipe.stack.halo)
     samples.require_two_classes()
-    bands = TrainingBands.of(samples.scene, samples.X)
-    pipeline, context, smoother, trials, held = fit_and_try(recipe, samples, codes, bands, folds, labelled)
+    weights = None
+    if labelled is None:
+        weights = np.exp(share_offsets(Holdout(samples, 0), codes))[np.searchsorted(codes, samples.y)]
+    bands = TrainingBands.of_samples(samples, weights)
+    pipeline, context, smoother, trials, held, by_split = fit_and_try(recipe, samples, codes, bands, folds, labelled)
 
     validation = None
     calibration = None
     if trials is not None and held is not None:
         validation = trials.validation(held) if folds else None
+        if folds and min_area is not None:
+            opinion = opinion_of(by_split, samples, pipeline.estimator.classes_, smoother)
+            validation = sieved_validation(trials, opinion, context, smoother, bands, min_area)
         if labelled is None and not pipeline.estimator.TAGS.fuzzy:
             # A context has the labels' shares in its pool already.
             offsets = np.zeros(len(codes)) if context else share_offsets(trials.holdout, codes)
@@ -55,25 +63,32 @@ def fit_model(recipe: Recipe, samples: Samples, folds: int, seed: int) -> Model:
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
     parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
-    return Model(*parts, absolute(samples.files), context, smoother, calibration)
+    return Model(*parts, absolute(samples.files), context, smoother, calibration, min_area)
 
 
 def fit_and_try(
-    recipe: Recipe, samples: Samples, codes: tuple[int, ...], bands: TrainingBands, folds: int, labelled: int | None
-) -> Fitted:
-    """Where only the first `labelled` samples have a class, the others are the unlabelled ones of a PU method."""
+    recipe: Recipe, samples: Samples, codes: tuple[int, ...], bands: TrainingBands, folds: int, labelled: int | None,
+    trials: Trials | None = None,
+) -> Fitted:  # fmt: skip
+    """Where only the first `labelled` samples have a class, the others are the unlabelled ones of a PU method.
+
+    Without `trials`, it takes those that suit the recipe.
+    """
     if recipe.is_automatic:
         # It makes its choices on held-out samples, whether or not a figure is wanted.
-        return fit_automatic(recipe, samples, bands, folds or _USUAL_FOLDS)
+        return fit_automatic(recipe, samples, bands, folds or _USUAL_FOLDS, trials)
     # Estimators see the user's own codes, so parameters such as class weights can name them.
     y = samples.y if labelled is None else (samples.y == codes[1]).astype(np.int64)
     chips = samples.chips(recipe.stack.halo)
-    pipeline = recipe.fit(chips, y, samples.groups)
+    holdout = Holdout(samples, recipe.stack.halo)
+    # A block that cuts through a drawn patch would reward a tuner for learning that patch's copies by heart.
+    groups = holdout.groups if recipe.pastes_edges else samples.groups
+    pipeline = recipe.fit(chips, y, groups)
     smoother = recipe.smoothing.smoother
     if not folds:
         return Fitted(pipeline, None, smoother, None, None)
     most = None if smoother is None else most_tests(len(bands.names), len(codes))
-    trials = Trials.of(Holdout(samples, recipe.stack.halo), codes, folds, most, labelled)
+    trials = trials or Trials.of(holdout, codes, folds, most, labelled)
     if not trials.has_folds:
         return Fitted(pipeline, None, smoother, None, None)
 
@@ -81,14 +96,13 @@ def fit_and_try(
     pipelines = []
     parts = []
     with job(f"Validating {recipe.name}", len(trials.splits)) as report:
-        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, samples.groups, trials.splits), 1):
+        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, groups, trials.splits), 1):
             if smoother is None:
                 parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
-            else:
-                pipelines.append(own)
+            pipelines.append(own)
             report(done)
     held = HeldOut.join(parts) if smoother is None else in_windows(pipelines, trials, classes, smoother, bands)
-    return Fitted(pipeline, None, smoother, trials, held)
+    return Fitted(pipeline, None, smoother, trials, held, [(own, None) for own in pipelines])
 
 
 def absolute(files: Sequence[str]) -> tuple[str, ...]:
