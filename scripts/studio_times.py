@@ -140,7 +140,7 @@ def main() -> None:
         for name, scene in scenes(folder, arguments.side):
             print(name)
             page = browser.new_page(viewport=SCREEN)
-            page.set_default_timeout(300_000)
+            page.set_default_timeout(90_000)
             measure(page, scene, arguments.strokes)
             page.close()
 

@@ -16,7 +16,9 @@ def features(path, layer=None):
     """Each feature as GDAL reads it: a dict of its fields, its "fid" and its "shape"."""
     meta, fids, geometries, columns = pyogrio.raw.read(path, layer or 0, return_fids=True)
     names = ["fid", "shape", *meta["fields"]]
-    return [dict(zip(names, row, strict=True)) for row in zip(fids, shapely.from_wkb(geometries), *columns, strict=True)]
+    return [
+        dict(zip(names, row, strict=True)) for row in zip(fids, shapely.from_wkb(geometries), *columns, strict=True)
+    ]
 
 
 def wait_for(session, condition):

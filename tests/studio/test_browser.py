@@ -119,7 +119,9 @@ def test_a_draft_says_so_and_the_controls_change_the_view(open_studio):
         page.get_by_title(field).fill(value)
         page.keyboard.press("Enter")
     expect(page.locator("#viewer")).to_have_attribute("data-image", "drawn")
-    np.testing.assert_allclose(drawn(page, ".leaflet-layer:not(.prediction)")[..., 0], read_raster("scene.tif")[3] / 10, atol=0.6)
+    np.testing.assert_allclose(
+        drawn(page, ".leaflet-layer:not(.prediction)")[..., 0], read_raster("scene.tif")[3] / 10, atol=0.6
+    )
     page.click("#suggest")
     expect(page.locator("#suggestions li").first).to_be_visible()
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from queue import Queue
 from urllib.parse import urlsplit
 
 import httpx
@@ -71,8 +72,6 @@ def test_other_hosts_and_origins_are_refused_but_a_tunnel_is_not(client):
 
 
 def test_the_browser_is_started_with_a_ticket_that_works_once(server, client, monkeypatch):
-    from queue import Queue
-
     opened = Queue()
     monkeypatch.setattr("webbrowser.open", opened.put)
     server.open_browser()
@@ -84,7 +83,13 @@ def test_the_browser_is_started_with_a_ticket_that_works_once(server, client, mo
 
 def test_no_other_file_is_served(client):
     assert client.get("static/main.js").status_code == 200
-    for path in ("scene.tif", "labels.gpkg", "static/%2e%2e/server.py", "static/..%2fserver.py", "leaflet/%2e%2e/__init__.py"):
+    for path in (
+        "scene.tif",
+        "labels.gpkg",
+        "static/%2e%2e/server.py",
+        "static/..%2fserver.py",
+        "leaflet/%2e%2e/__init__.py",
+    ):
         assert client.get(path).status_code == 404
 
 
@@ -93,7 +98,18 @@ def test_nothing_is_written_but_beside_the_labels(session, client):
     Path("elsewhere").mkdir()
     Path("link.html").symlink_to("elsewhere/report.html")
     before = sorted(Path().rglob("*"))
-    for name in ("../map", "elsewhere/map", os.path.abspath("map"), "a\\b", ".hidden", "", "a\x00", "a\n", "scene", "link"):
+    for name in (
+        "../map",
+        "elsewhere/map",
+        os.path.abspath("map"),
+        "a\\b",
+        ".hidden",
+        "",
+        "a\x00",
+        "a\n",
+        "scene",
+        "link",
+    ):
         assert client.post("export", json={"name": name, "overwrite": True}).status_code == 400
     assert sorted(Path().rglob("*")) == before
 
@@ -118,7 +134,14 @@ def test_bad_input_gets_a_message_and_changes_nothing(client):
         assert (answer.status_code, answer.headers["content-type"]) == (400, "text/plain; charset=utf-8")
     image = {"bands": "1,2,3", "low": "0,0,0", "high": "9,9,9", "gamma": 1, "level": 0, "window": "0,0,9,9"}
     assert client.get("image", params=image).content.startswith(b"\x89PNG")
-    for change in ({"bands": "1,2,9"}, {"low": "nan,0,0"}, {"gamma": 0}, {"level": -1}, {"level": 99}, {"window": "99,0,1,1"}):
+    for change in (
+        {"bands": "1,2,9"},
+        {"low": "nan,0,0"},
+        {"gamma": 0},
+        {"level": -1},
+        {"level": 99},
+        {"window": "99,0,1,1"},
+    ):
         assert client.get("image", params=image | change).status_code == 400
     assert client.get("pixel", params={"row": -1, "col": 0}).status_code == 400
     assert Path("labels.gpkg").read_bytes() == before
@@ -140,14 +163,17 @@ def test_the_command_prints_its_address_and_a_kill_loses_nothing(job):
     assert "middle" in run("classify", "scene.tif", "--labels", "new.gpkg", "-o", "map.tif", "--method", "mlc").output
 
 
-def test_the_first_image_needs_no_pytorch(job):
+def test_the_first_image_needs_no_pytorch_and_is_read_while_that_loads(job):
     script = """
-import sys, torchrs.cli.studio, torchrs.studio.server
+import sys, types, torchrs.cli.studio, torchrs.studio.server
 from torchrs.api.labelling import Project, Session, Tile, learner
 learner.Learner.follow = lambda *_: None
 views = Session(Project(["scene.tif"], "new.gpkg")).views
 views.image([1, 2, 3], views.stretch(views.describe()["rgb"], 2), 1, Tile(0, 0, 9, 9))
-sys.exit("torch" in sys.modules)
+assert "torch" not in sys.modules
+sys.modules["torch"] = types.ModuleType("half of torch")
+views.image([1, 2, 4], views.stretch([1, 2, 4], 2), 1, Tile(0, 0, 9, 9))
+views.pixel(1, 1)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

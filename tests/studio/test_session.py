@@ -50,7 +50,9 @@ def check_the_three_maps_agree(session, rows, cols):
 
 
 @pytest.mark.parametrize(
-    "settings", [Settings(), Settings("mlc", ("texture",), "mrf"), Settings("svm", (), "majority")], ids=lambda s: s.method
+    "settings",
+    [Settings(), Settings("mlc", ("texture",), "mrf"), Settings("svm", (), "majority")],
+    ids=lambda s: s.method,
 )
 def test_the_settled_view_the_export_and_the_command_are_one_map(start, settings):
     image, _ = stripes(noise=700, rows=300, cols=330)
@@ -120,8 +122,12 @@ def test_the_image_is_the_files_own_pixels_at_any_zoom(start):
     plain = Stretch((0, 0, 0), (255, 255, 255))
     expected = np.dstack([*image[::-1], 255 * (image[0] > 0)])
     np.testing.assert_array_equal(views.image([3, 2, 1], plain, 2, WHOLE), expected)
-    np.testing.assert_array_equal(views.image([3, 2, 1], plain, 1, Tile(200, 200, 256, 256))[::2, ::2], expected[100:, 100:])
-    np.testing.assert_array_equal(views.image([3, 2, 1], plain, 0, Tile(4, 8, 256, 256))[::4, ::4], expected[1:65, 2:66])
+    np.testing.assert_array_equal(
+        views.image([3, 2, 1], plain, 1, Tile(200, 200, 256, 256))[::2, ::2], expected[100:, 100:]
+    )
+    np.testing.assert_array_equal(
+        views.image([3, 2, 1], plain, 0, Tile(4, 8, 256, 256))[::4, ::4], expected[1:65, 2:66]
+    )
     stretch = views.stretch([1, 1, 2], 0, Tile(40, 40, 8, 8))
     assert stretch.high == tuple(image[[0, 0, 1], 10:12, 10:12].max((1, 2)))
 
@@ -174,7 +180,10 @@ def test_accuracy_and_the_polygon_that_is_mislabelled(start):
     assert trained(session)["settled"]["validation"]["overall_accuracy"] == 1
     session.draw(square(50, 70, 4), None, CODES[0])
     state = trained(session)
-    assert state["settled"]["validation"] == torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc").summary()["validation"]
+    assert (
+        state["settled"]["validation"]
+        == torchrs.train("scene.tif", "labels.gpkg", "id", method="mlc").summary()["validation"]
+    )
     [suspect] = wait_for(session, lambda now: now["suspects"] is not None)["suspects"]
     assert (suspect["key"], suspect["row"], suspect["col"]) == (10, pytest.approx(52), pytest.approx(72))
 

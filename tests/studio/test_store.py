@@ -145,14 +145,18 @@ def test_other_fields_layers_and_the_crs_stay(grid):
 @pytest.mark.parametrize("kind", ["Polygon", "MultiPolygon", "Polygon Z"])
 def test_shapes_are_of_the_layers_own_kind(grid, kind):
     shape = box(0, 0, 10, 30)
-    shape = {"Polygon": shape, "MultiPolygon": shapely.MultiPolygon([shape]), "Polygon Z": shapely.force_3d(shape)}[kind]
+    shape = {"Polygon": shape, "MultiPolygon": shapely.MultiPolygon([shape]), "Polygon Z": shapely.force_3d(shape)}[
+        kind
+    ]
     columns = [np.array([7]), np.array(["seen"], object)]
     pyogrio.raw.write("own.gpkg", shapely.to_wkb([shape]), columns, ["class", "note"], geometry_type=kind, crs=CRS)
     store = LabelStore("own.gpkg", grid)
     erase(store, -2, 10, 14)
     paint(store, 30, 30, 5, 7)
     *parts, painted = features("own.gpkg")
-    assert {(one["shape"].geom_type, one["shape"].has_z) for one in (*parts, painted)} == {(shape.geom_type, shape.has_z)}
+    assert {(one["shape"].geom_type, one["shape"].has_z) for one in (*parts, painted)} == {
+        (shape.geom_type, shape.has_z)
+    }
     assert sum(one["shape"].area for one in parts if one["note"] == "seen") == 160 * 100
 
 
@@ -245,14 +249,18 @@ labels.edit(lambda layer: layer.delete_class(3))
 
 
 def test_a_plain_picture_is_labelled_in_its_pixels(job):
-    write_raster("photo.png", np.random.default_rng(0).integers(1, 255, (3, 60, 90), np.uint8), None, None, driver="PNG")
+    write_raster(
+        "photo.png", np.random.default_rng(0).integers(1, 255, (3, 60, 90), np.uint8), None, None, driver="PNG"
+    )
     paint(new_store(torchrs.open_scene("photo.png").grid, "a"), 2, 70, 5, 1)
     assert np.argwhere(labelled("new.gpkg", "photo.png"))[[0, -1]].tolist() == [[2, 70], [6, 74]]
 
 
 def test_labels_that_cannot_be_edited_are_refused_and_left_alone(grid):
     write_vectors("labels.geojson", [box(0, 0, 5, 5)], id=[1])
-    pyogrio.raw.write("points.gpkg", shapely.to_wkb([point(1, 1)]), [np.array([1])], ["id"], geometry_type="Point", crs=CRS)
+    pyogrio.raw.write(
+        "points.gpkg", shapely.to_wkb([point(1, 1)]), [np.array([1])], ["id"], geometry_type="Point", crs=CRS
+    )
     for name, message in [("labels.geojson", "must end in"), ("points.gpkg", "cannot hold"), ("labels.gpkg", "field")]:
         before = Path(name).read_bytes()
         with pytest.raises(TorchrsError, match=message):

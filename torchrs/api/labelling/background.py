@@ -5,8 +5,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
-from torchrs.api.labelling.project import Project
-from torchrs.api.running import limits
 from torchrs.core.errors import TorchrsError
 from torchrs.core.watching import Watch, watching
 
@@ -48,9 +46,8 @@ class Job(Watch):
 class Lane:
     """A thread for one kind of work, in which each job cancels the one before."""
 
-    def __init__(self, project: Project, news: News) -> None:
+    def __init__(self, news: News) -> None:
         self.job: Job | None = None
-        self._project = project
         self._news = news
         self._thread = ThreadPoolExecutor(1)
 
@@ -78,7 +75,7 @@ class Lane:
     def _run(self, work: Callable[[Job], None], job: Job) -> None:
         try:
             job.check()
-            with limits(self._project.threads, self._project.memory), watching(job):
+            with watching(job):
                 work(job)
             job.cancelled.clear()
         except CancelledError:

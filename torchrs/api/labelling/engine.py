@@ -1,12 +1,15 @@
 """The work of a session that needs PyTorch: training, and mapping what is in view."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-import torchrs
 from torchrs.api.labelling.learner import Trained
 from torchrs.api.labelling.project import Project, Settings
+from torchrs.api.running import limits
+from torchrs.api.suggest import suggest
 from torchrs.core.device import describe_device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.mapping.windows import WindowMap, classify_pixel, map_reduced, map_window
@@ -22,9 +25,22 @@ from torchrs.samples.quick import QuickSampler
 from torchrs.samples.samples import Samples
 from torchrs.tiles.browsing import BrowsedScene, SceneBrowser
 
+P = ParamSpec("P")
+T = TypeVar("T")
 # As `classify` has by default.
 _FOLDS = 5
 _SUGGESTIONS = 12
+
+
+def _within_limits(method: Callable[Concatenate["Engine", P], T]) -> Callable[Concatenate["Engine", P], T]:
+    """The limits on threads and memory belong to a thread, and the engine is called from many."""
+
+    @wraps(method)
+    def limited(self: "Engine", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with limits(self._project.threads, self._project.memory):
+            return method(self, *arguments, **keywords)
+
+    return limited
 
 
 class Engine:
@@ -36,12 +52,14 @@ class Engine:
         self._device = resolve_device(project.device)
         self.device_name = describe_device(self._device)
 
+    @_within_limits
     def warm_up(self) -> None:
         """Load the compiled code of a draft, so that the first stroke does not wait for it."""
         X = np.random.default_rng(0).random((8, len(self._scene.bands)), np.float32)
         model = fit_draft(self._scene, X, np.arange(8) % 2, self._device)
         model.predict_proba(X, device=self._device)
 
+    @_within_limits
     def draft(self, layer: LabelLayer, level: int, revision: int) -> Trained | None:
         """None until two classes have valid pixels."""
         X, y = self._sampler.draw(layer.labels.values(), level)
@@ -50,6 +68,7 @@ class Engine:
         model = fit_draft(self._scene, X, y, self._device)
         return Trained(revision, model, self._scene, reduced=model)
 
+    @_within_limits
     def train(self, layer: LabelLayer, settings: Settings, revision: int) -> tuple[Trained, Samples]:
         """The model that `classify` would train on the file of labels."""
         project = self._project
@@ -63,6 +82,7 @@ class Engine:
         assert isinstance(samples.scene, BrowsedScene)
         return Trained(revision, model, samples.scene.original, without_surroundings(model), settings), samples
 
+    @_within_limits
     def suspects(self, samples: Samples, layer: LabelLayer) -> list[dict[str, Any]]:
         """The polygons that look mislabelled, each with its key and a place on it."""
         keys = list(layer.rows)
@@ -73,14 +93,16 @@ class Engine:
             for one, (col, row) in zip(found, places.tolist(), strict=True)
         ]
 
+    @_within_limits
     def suggestions(self, trained: Trained) -> list[dict[str, Any]]:
         project = self._project
-        places = torchrs.suggest(
+        places = suggest(
             trained.model, trained.scene, count=_SUGGESTIONS, labels=project.labels, field=project.class_field,
             layer=project.layer, device=project.device,
         )  # fmt: skip
         return [{name: getattr(one, name) for name in ("row", "col", "code", "confidence")} for one in places]
 
+    @_within_limits
     def exact_map(self, trained: Trained, level: int, window: Tile) -> WindowMap:
         """The first of the map's own pixels under each pixel of a level."""
         covered = self._scene.grid.clip(Tile(*(number << level for number in window)))
@@ -88,11 +110,13 @@ class Engine:
         step = 1 << level
         return WindowMap(whole.codes[::step, ::step], whole.confidence[::step, ::step])
 
+    @_within_limits
     def draft_map(self, trained: Trained, level: int, window: Tile, step: int) -> WindowMap:
         if trained.reduced is None:
             raise TorchrsError("This model looks at each pixel's neighbours, so it maps only at full resolution.")
         return map_reduced(trained.reduced, trained.scene, self._browser, level, window, step, self._device)
 
+    @_within_limits
     def pixel(self, trained: Trained, row: int, col: int) -> dict[str, Any]:
         model = trained.model
         code, shares = classify_pixel(model, trained.scene, self._browser, row, col, self._device)

@@ -43,6 +43,7 @@ class Export:
         """The files get their names together at the end, so an export that is cancelled changes nothing."""
         from torchrs.api.predict import predict
 
+        project = self._project
         model = trained.model
         # A class may have been given another colour since training.
         shown = model.legend.updated(legend).only(model.legend.codes)
@@ -55,7 +56,7 @@ class Export:
             paths = {kind: partial.with_name(path.name) for kind, path in self.paths.items()}
             predict(
                 model, trained.scene, partial, report=paths["report"], command=self.command,
-                device=self._project.device,
+                device=project.device, threads=project.threads, memory=project.memory,
             )  # fmt: skip
             with job("Saving the model", 1):
                 model.save(paths["model"])

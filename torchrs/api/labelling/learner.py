@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torchrs.model.model import Model
 
 # Each stage waits up to so many seconds for the view of the stage before, so as not to take its cores.
-_IMAGE_SECONDS = 2.0
+_IMAGE_SECONDS = 3.0
 _DRAFT_SECONDS = 0.5
 _SETTLED_SECONDS = 1.5
 
@@ -48,9 +48,9 @@ class Learner:
         self.suspects: list[dict[str, Any]] | None = None
         self.level = 0
         self.view_drawn = threading.Event()
-        self.drafting = Lane(project, news)
-        self.training = Lane(project, news)
-        self._auditing = Lane(project, news)
+        self.drafting = Lane(news)
+        self.training = Lane(news)
+        self._auditing = Lane(news)
         self._opening = project, scene, browser
         self._engine: Engine | None = None
         self._loading = threading.Lock()

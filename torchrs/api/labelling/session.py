@@ -48,8 +48,8 @@ class Session:
         self._news = News()
         self._learner = Learner(project, self._scene, browser, self._news)
         self.views = Views(project, self._scene, browser, self._learner)
-        self._exporting = Lane(project, self._news)
-        self._suggesting = Lane(project, self._news)
+        self._exporting = Lane(self._news)
+        self._suggesting = Lane(self._news)
         self._export: Export | None = None
         self._suggestions: list[dict[str, Any]] = []
         self._file_error: str | None = None

@@ -1,6 +1,7 @@
 """What a session shows: the image, the map and single pixels."""
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from torchrs.api.labelling.learner import Learner, Trained
 from torchrs.api.labelling.project import Project
 from torchrs.api.running import limits
 from torchrs.core.errors import TorchrsError, check_number
+from torchrs.core.threads import thread_count
 from torchrs.raster.grid import Tile
 from torchrs.raster.scenes.display import display_bands
-from torchrs.raster.scenes.scene import Scene
+from torchrs.raster.scenes.scene import Pixels, Scene
 from torchrs.tiles.browsing import CELL, SceneBrowser, extent_at
 from torchrs.tiles.stretch import Stretch, typical_values
 
@@ -34,6 +36,9 @@ class Views:
         self._browser = browser
         self._learner = learner
         self._exact_levels = _MOST_LEVELS if scene.grid.extent.pixels <= _SMALL_SCENE else 0
+        # Reading would otherwise ask PyTorch for the number of threads, while another thread is still loading it.
+        with limits(project.threads or thread_count(), project.memory):
+            self._reading = copy_context()
 
     def describe(self) -> dict[str, Any]:
         scene = self._scene
@@ -58,28 +63,22 @@ class Views:
         part = grid.clip(window or grid.extent)
         if part.is_empty:
             raise TorchrsError("The scene is not in view.")
-        with limits(self._project.threads, self._project.memory):
-            # Clouds would leave the land black.
-            values = typical_values(self._browser, _three(self._scene, bands), part)
-            if not values.size:
-                values = typical_values(self._browser, _three(self._unmasked, bands), part)
+        # Clouds would leave the land black.
+        values = self._reading.copy().run(typical_values, self._browser, _three(self._scene, bands), part)
+        if not values.size:
+            values = self._reading.copy().run(typical_values, self._browser, _three(self._unmasked, bands), part)
         return Stretch.between_percentiles(values, clip)
 
     def image(self, bands: Sequence[int], stretch: Stretch, level: int, window: Tile) -> np.ndarray:
         """(rows, cols, 4) uint8 of the part of a window that lies in the scene."""
-        part = self._checked(level, window)
-        with limits(self._project.threads, self._project.memory):
-            pixels = self._browser.read(_three(self._unmasked, bands), level, part)
-        if self._learner.device_name is None:
-            self._learner.view_drawn.set()
-        return stretch.colours(pixels)
+        return stretch.colours(self._read(_three(self._unmasked, bands), level, window))
 
     def prepare(self, level: int, window: Tile) -> None:
-        """Read a window's bands ahead of the first model."""
-        part = self._checked(level, window)
+        """Read a window's bands ahead of the first model, once its image is drawn."""
+        self._checked(level, window)
         self._learner.level = level
-        with limits(self._project.threads, self._project.memory):
-            self._browser.read(self._scene, level, part)
+        self._learner.view_drawn.set()
+        self._read(self._scene, level, window)
 
     def map(self, trained: Trained, level: int, window: Tile, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The (rows, cols) codes and confidence of the part of a window that lies in the scene.
@@ -91,22 +90,19 @@ class Views:
         check_number("step", step, 1, 8, whole=True)
         self._learner.level = level
         engine = self._learner.engine
-        with limits(self._project.threads, self._project.memory):
-            if trained.settings is not None and step == 1 and level <= self._exact_levels:
-                return engine.exact_map(trained, level, part)
-            found = engine.draft_map(trained, level, part, step)
+        if trained.settings is not None and step == 1 and level <= self._exact_levels:
+            return engine.exact_map(trained, level, part)
+        found = engine.draft_map(trained, level, part, step)
         self._learner.view_drawn.set()
         return found
 
     def pixel(self, row: int, col: int) -> dict[str, Any]:
         """A pixel's place and values; and if there is a model, its class and probabilities."""
-        place = self._checked(0, Tile(row, col, 1, 1))
+        values, valid, _ = self._read(self._unmasked, 0, Tile(row, col, 1, 1))
         learner = self._learner
         models = [trained for trained in (learner.settled, learner.draft) if trained is not None]
         trained = max(models, key=lambda one: one.revision, default=None)
-        with limits(self._project.threads, self._project.memory):
-            values, valid, _ = self._browser.read(self._unmasked, 0, place)
-            mapped = {} if trained is None else learner.engine.pixel(trained, row, col)
+        mapped = {} if trained is None else learner.engine.pixel(trained, row, col)
         grid = self._scene.grid
         ground = grid.to_ground(np.array([[col + 0.5, row + 0.5]]))[0]
         pairs = zip(self._scene.band_names, values.ravel().tolist(), strict=True)
@@ -115,6 +111,9 @@ class Views:
             "values": [{"band": name, "value": value} for name, value in pairs] if valid.item() else [],
             "is_draft": trained is not None and trained.settings is None,
         }
+
+    def _read(self, scene: Scene, level: int, window: Tile) -> Pixels:
+        return self._reading.copy().run(self._browser.read, scene, level, self._checked(level, window))
 
     def _checked(self, level: int, window: Tile) -> Tile:
         check_number("level", level, 0, _MOST_LEVELS, whole=True)
