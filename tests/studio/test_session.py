@@ -132,6 +132,17 @@ def test_the_image_is_the_files_own_pixels_at_any_zoom(start):
     assert stretch.high == tuple(image[[0, 0, 1], 10:12, 10:12].max((1, 2)))
 
 
+def test_a_draft_of_any_window_lies_in_its_place(start):
+    image, truth = stripes(rows=600, cols=900)
+    write_raster("wide.tif", image)
+    session = start("new.gpkg", ["wide.tif"], Settings("mlc"))
+    label_stripes(session, 600, 900)
+    draft = session.model(trained(session)["revision"], settled=False)
+    codes = np.searchsorted(CODES, truth) + 1
+    np.testing.assert_array_equal(session.views.map(draft, 0, Tile(255, 7, 3, 999), 3)[0], codes[255:258:3, 7::3])
+    np.testing.assert_array_equal(session.views.map(draft, 1, Tile(0, 0, 512, 512), 2)[0], codes[::4, ::4])
+
+
 def test_a_browser_with_little_memory_reads_what_the_engine_reads(job, monkeypatch):
     monkeypatch.setattr(browsing, "_BLOCK_BYTES", 200_000)
     monkeypatch.setattr(browsing, "_PIECE_BYTES", 100_000)

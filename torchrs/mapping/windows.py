@@ -24,7 +24,7 @@ class WindowMap(NamedTuple):
 def map_window(model: Model, scene: Scene, browser: SceneBrowser, window: Tile, device: torch.device) -> WindowMap:
     """The pixels that the model's map of the whole scene has in a window."""
     task = TileClassifier(model, scene.grid, ("map", "confidence"), tallies=False)
-    result = WindowMap(np.empty(window.shape, np.int64), np.empty(window.shape, np.float32))
+    result = _blank(window.shape)
     side = max(32, tile_side(task.pixel_bytes + scene.pixel_bytes))
     for part in Tile(0, 0, *window.shape).cut(side, side):
         tile = part._replace(row=window.row + part.row, col=window.col + part.col).overlap(window)
@@ -38,12 +38,25 @@ def map_reduced(
     model: Model, scene: Scene, browser: SceneBrowser, level: int, window: Tile, step: int, device: torch.device
 ) -> WindowMap:
     """The map of every `step`th pixel of a window at a level, by a model that needs no pixel's neighbours."""
-    pixels = browser.read(scene, level, window)
-    image = torch.from_numpy(np.ascontiguousarray(pixels.values[:, ::step, ::step])).to(device)
-    valid = torch.from_numpy(np.ascontiguousarray(pixels.valid[::step, ::step])).to(device)
     task = TileClassifier(model, scene.grid, ("map", "confidence"), tallies=False)
-    layers = task.compute(Tile(0, 0, *valid.shape), image, valid).layers
-    return WindowMap(to_numpy(layers["map"][0]).astype(np.int64), to_numpy(layers["confidence"][0]))
+    rows = np.arange(window.row, window.bottom, step)
+    cols = np.arange(window.col, window.right, step)
+    result = _blank((len(rows), len(cols)))
+    for cell, pixels in browser.cells(scene, level, window):
+        own_rows = slice(*rows.searchsorted([cell.row, cell.bottom]))
+        own_cols = slice(*cols.searchsorted([cell.col, cell.right]))
+        picked = np.ix_(rows[own_rows] - cell.row, cols[own_cols] - cell.col)
+        valid = torch.from_numpy(pixels.valid[picked]).to(device)
+        if valid.numel():
+            image = torch.from_numpy(np.ascontiguousarray(pixels.values[:, *picked])).to(device)
+            layers = task.compute(Tile(0, 0, *valid.shape), image, valid).layers
+            result.codes[own_rows, own_cols] = to_numpy(layers["map"][0])
+            result.confidence[own_rows, own_cols] = to_numpy(layers["confidence"][0])
+    return result
+
+
+def _blank(shape: tuple[int, int]) -> WindowMap:
+    return WindowMap(np.empty(shape, np.int64), np.empty(shape, np.float32))
 
 
 def classify_pixel(

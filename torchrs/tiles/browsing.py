@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,7 +20,7 @@ from torchrs.raster.scenes.scene import Pixels, Scene
 from torchrs.raster.scenes.series.scene import DatedScene
 from torchrs.tiles.decoding import Decoder
 
-# The side of the squares in which reduced pixels are read and kept.
+# The side of the squares in which finished pixels are read and kept.
 CELL = 256
 _PIECE = 128
 _BLOCK_BYTES = 384 << 20
@@ -81,8 +81,7 @@ class SceneBrowser:
         """The finished pixels of a window within a level. Above level 0 they come from overviews, if there are any."""
         if level == 0:
             return finished_pixels(scene, self.assemble(scene, window))
-        cells = [cell.overlap(extent_at(scene.grid, level)) for cell in window.cut(CELL, CELL)]
-        parts = [self._cell(scene, level, cell) for cell in cells]
+        cells, parts = zip(*self.cells(scene, level, window), strict=True)
         values = np.empty((len(scene.bands), *window.shape), np.result_type(*(part.values for part in parts)))
         valid = np.empty(window.shape, bool)
         for cell, part in zip(cells, parts, strict=True):
@@ -90,6 +89,12 @@ class SceneBrowser:
             values[:, *shared.within(window)] = part.values[:, *shared.within(cell)]
             valid[shared.within(window)] = part.valid[shared.within(cell)]
         return Pixels(values, valid)
+
+    def cells(self, scene: Scene, level: int, window: Tile) -> Iterator[tuple[Tile, Pixels]]:
+        """Each square of a level that a window touches, with its finished pixels, which must not be changed."""
+        for square in window.cut(CELL, CELL):
+            cell = square.overlap(extent_at(scene.grid, level))
+            yield cell, self._cell(scene, level, cell)
 
     def _decoded(self, layout: Layout, blocks: list[Block]) -> dict[Block, np.ndarray]:
         keys = {block: _block_key(layout, block) for block in blocks}
@@ -116,8 +121,12 @@ class SceneBrowser:
             return found[key]
         check_cancelled()
         covered = scene.grid.clip(Tile(*(number << level for number in cell)))
-        with DirectReader(scene) as reader:
-            values, valid, _ = finished_pixels(scene, reader.read(covered, cell.shape))
+        if level == 0:
+            assembled = self.assemble(scene, cell)
+        else:
+            with DirectReader(scene) as reader:
+                assembled = reader.read(covered, cell.shape)
+        values, valid, _ = finished_pixels(scene, assembled)
         pixels = Pixels(values, valid)
         self._cells.keep(key, pixels, values.nbytes + valid.nbytes)
         return pixels

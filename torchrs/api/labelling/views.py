@@ -75,10 +75,10 @@ class Views:
 
     def prepare(self, level: int, window: Tile) -> None:
         """Read a window's bands ahead of the first model, once its image is drawn."""
-        self._checked(level, window)
+        part = self._checked(level, window)
         self._learner.level = level
         self._learner.view_drawn.set()
-        self._read(self._scene, level, window)
+        self._reading.copy().run(list, self._browser.cells(self._scene, level, part))
 
     def map(self, trained: Trained, level: int, window: Tile, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The (rows, cols) codes and confidence of the part of a window that lies in the scene.

@@ -77,12 +77,13 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection whose changes reach the disk all at once when the block ends, or not at all.
 
     They are made in a copy, since a kill within SQLite's own transaction leaves a journal that stops GDAL from
-    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so is a large one.
+    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so is a large one,
+    and any on Windows, where a file that is open cannot be replaced.
     """
     with connect(path) as original:
         original.execute("BEGIN IMMEDIATE")
         (journal,) = original.execute("PRAGMA journal_mode").fetchone()
-        if journal == "wal" or path.stat().st_size > _MOST_COPIED_BYTES:
+        if journal == "wal" or os.name == "nt" or path.stat().st_size > _MOST_COPIED_BYTES:
             yield original
             original.execute("COMMIT")
             return
