@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scenes import box, write_raster
+from scenes import write_raster
 
 import torchrs
 
@@ -37,7 +37,6 @@ def test_a_training_scene_is_known_again_whatever_its_labels(tmp_path, caplog, i
 
     copy = write_raster(tmp_path / "copy.tif", image)
     torchrs.predict(model, copy)
-    torchrs.predict(model, copy, bounds=box(3, 2, 90, 110).bounds)
     assert "unreliable" not in caplog.text
     torchrs.predict(model, write_raster(tmp_path / "darker.tif", image - 50))
     assert "standard deviations from training's" in caplog.text

@@ -41,7 +41,8 @@ MEANINGS = {
     "method": "a name that `--method` takes; or an unfitted classifier of torchrs or scikit-learn, which is not tuned."
     ' By default "auto", which chooses features, models and smoothing; but "svm" with `features` or its own `params`.',
     "params": 'parameters by name, which are then not tuned. Those of a step take its name first: "mrf.strength".',
-    "features": 'the names of feature steps: "indices", "matched", "texture", "morphology", "pca" or "select".',
+    "features": 'the names of feature steps: "indices", "matched", "texture", "morphology", "pretrained", "pca" or'
+    ' "select".',
     "index": 'spectral indices of your own, as {"NAME": "FORMULA"} or "NAME=FORMULA". A formula is arithmetic on roles'
     " such as nir, names such as B04, or band numbers such as b4.",
     "folds": "the folds of the validation; 0 skips it.",
@@ -59,7 +60,7 @@ MEANINGS = {
     "cog": "write Cloud Optimised GeoTIFFs, with overviews.",
     "report": "an HTML page to write, which shows the result.",
     "rgb": "the three bands that the report shows.",
-    "command": "the words of a command, which the report shows as the way to make the result again.",
+    "command": "the words of the command, which the map's tags and the report keep, without any folders.",
     # The run
     "tile_size": "the side of a tile in pixels; by default it follows from `memory`.",
     "resume": "take up an interrupted run.",

@@ -21,7 +21,7 @@ def predict(as_json: bool, **settings: Any) -> None:
 
     --smooth and --min-area replace the model's own, and both take the word none.
     """
-    result = options.call(torchrs.predict, **settings)
+    result = options.call(torchrs.predict, command=options.command_line(), **settings)
     summary = result.summary()
     if "maps" not in summary:
         printing.show(summary, as_json, printing.map_result)

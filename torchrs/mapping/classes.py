@@ -1,6 +1,6 @@
 """Classifying one tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchrs.accuracy.areas import areas_inside, count_classes
 from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.state import fingerprint
 from torchrs.model.calibration import Calibration
 from torchrs.model.model import Model
 from torchrs.model.smoothing import Finished, finish, guide, smoothing_halo
@@ -19,6 +20,7 @@ from torchrs.tiles.computing import TileResult
 
 # A scene is compared with the training data at every so many rows and columns.
 _PROBE_STEP = 11
+_TEXTURE_PLANES = 6
 
 
 class Drift(NamedTuple):
@@ -77,11 +79,14 @@ class TileClassifier:
         if self.needs_probabilities:
             planes += len(self.model.codes) * (4 if self._looks_around else 3)
         if self.model.context:
-            planes += len(self.model.codes)
+            # The context needs its scores and a few planes of texture, and the bands are copied only once.
+            planes += len(self.model.codes) + _TEXTURE_PLANES - len(self.model.pipeline.mean)
         return 4 * planes
 
     def fingerprint(self) -> dict[str, str]:
-        return {"model": self.model.digest(), "options": repr((self.layers, self.alpha, self.tallies))}
+        # To a user who gives --smooth, it is an option and not another model.
+        options = self.layers, self.alpha, self.tallies, fingerprint(self.model.smoother)
+        return {"model": replace(self.model, smoother=None).digest(), "options": repr(options)}
 
     def compute(self, tile: Tile, image: Tensor, valid: Tensor) -> TileResult:
         model = self.model
@@ -122,11 +127,10 @@ class TileClassifier:
         pipeline = self.model.pipeline
         places = None if count == valid.numel() else valid.flatten().nonzero()[:, 0]
         # Bands that go straight to the estimator are converted there, a chunk at a time.
-        if pipeline.stack.steps or places is not None:
-            image = image.float()
-        features = pipeline.stack.apply_part(image, mask, crop, origin).flatten(1)
-        if places is not None:
-            features = features.index_select(1, places)
+        planes = (
+            pipeline.stack.apply_part(image.float(), mask, crop, origin) if pipeline.stack.steps else image[:, *crop]
+        )
+        features = planes.flatten(1) if places is None else planes.float().flatten(1).index_select(1, places)
         found = pipeline.classify(features.T, self.needs_probabilities)
 
         def as_planes(values: Tensor, fill: int) -> Tensor:

@@ -4,6 +4,8 @@ import os
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from torchrs.accuracy.areas import area_unit
 from torchrs.core.errors import TorchrsError, check_number, refuse_unused
 from torchrs.core.estimator import Tags
@@ -22,6 +24,7 @@ from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
 from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names, is_geotiff_name, map_type
 from torchrs.raster.outputs.vectors import ENDINGS, check_vector_crs, check_vector_name, companions, is_vector_name
+from torchrs.raster.scenes.identity import scene_identity
 from torchrs.raster.scenes.scene import Scene
 from torchrs.tiles.engine import Run, Totals, process
 
@@ -135,7 +138,10 @@ def map_scene(model: Model, scene: Scene, options: MapOptions) -> Any:
     drift = Drift(*(totals.sums[name] for name in Drift._fields))
     if drift.probed:
         model.bands.warn_of_zeros(drift.zeros / drift.probed, scene.bands, scene.band_names)
-        scores = model.bands.drift_scores(scene, drift.scores / drift.probed)
+        scores = drift.scores / drift.probed
+        # Labels need not have the mean of their own scene.
+        if model.bands.is_shifted(scores) and model.origin and scene_identity(scene) in model.origin.identities:
+            scores = np.zeros_like(scores)
         model.bands.warn_of_drift(drift.outside / drift.probed, scores, scene.band_names)
     if options.output is None:
         warn_of_one_class(model, estimated_pixels(model, in_memory.codes))
@@ -159,7 +165,8 @@ def _further_files(model: Model, grid: Grid, options: MapOptions) -> list[Output
     if options.confidence is not None:
         outputs.append(GeoTiff(options.confidence, "confidence", grid, ["confidence"], None, options.geotiff))
     if options.raster is not None:
-        outputs.append(GeoTiff(options.raster, "map", grid, ["class"], model.legend))
+        tagged = GeoTiffOptions(tags=options.geotiff.tags)
+        outputs.append(GeoTiff(options.raster, "map", grid, ["class"], model.legend, tagged))
     return outputs
 
 

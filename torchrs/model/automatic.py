@@ -1,7 +1,7 @@
 """The default model: a classifier of each pixel's bands, pooled with one of its surroundings, and then smoothed.
 
 Held-out samples set the weights of the pool and the strength of the smoothing, as far as they can be trusted to.
-Labels that were drawn inside regions show no edges, where the surroundings mislead, so they can only lower the weight
+Labels that were drawn inside regions show no edges, where the surroundings mislead, so they can hardly raise the weight
 of the surroundings.
 """
 
@@ -20,7 +20,7 @@ from torchrs.core.device import resolve_device
 from torchrs.core.folds import thin
 from torchrs.core.progress import job
 from torchrs.filters.nodes import STRIDE
-from torchrs.filters.pyramid import HALO, Pyramid
+from torchrs.filters.pyramid import Pyramid
 from torchrs.model.bands import TrainingBands
 from torchrs.model.blending import Weight, evidence, fit_weights
 from torchrs.model.context import Context
@@ -41,6 +41,8 @@ _BACKGROUND = 1000
 _BACKGROUND_DISTANCE = 48
 # From this many square metres a pixel, most windows hold several kinds of cover.
 _COARSE_PIXEL = 25
+_WIDE_SIGMAS = (1, 3, 8, 16)
+_MOST_BANDS_WIDE = 16
 # The strengths of smoothing to try. The first stands unless another wins at this level of significance.
 _STRENGTHS = (2.0, 0.75, 0.0)
 _SIGNIFICANCE = 0.2
@@ -62,7 +64,9 @@ def fit_automatic(
 ) -> Fitted:
     device = resolve_device(recipe.estimator.device)
     codes = samples.legend.codes
-    trials = trials or Trials.of(Holdout(samples, HALO), codes, folds, most_tests(len(bands.names), len(codes)))
+    pyramid = pyramid_for(samples).set_params(device=str(device))
+    most = most_tests(len(bands.names), len(codes))
+    trials = trials or Trials.of(Holdout(samples, pyramid.halo), codes, folds, most)
     holdout = trials.holdout
     windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
     chips = samples.chips(0)
@@ -72,7 +76,7 @@ def fit_automatic(
     probes = Probes.join(
         windows.probes, Probes.at(samples, everyone), Probes.near(samples, _BACKGROUND, _BACKGROUND_DISTANCE)
     )
-    pyramid = Pyramid(device=str(device)).fit_chips(chips)
+    pyramid.fit_chips(chips)
     survey = Survey.of(samples, probes, pyramid, device)
     first_background = windows.probes.size + len(everyone)
     features = survey.part(slice(windows.probes.size, first_background)).features()
@@ -114,6 +118,12 @@ def fit_automatic(
     return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
 
 
+def pyramid_for(samples: Samples) -> Pyramid:
+    """Wider windows suit fine pixels. With many bands, reading that much around each tile would cost too much."""
+    is_wide = not _is_coarse(samples.scene.grid) and samples.X.shape[1] <= _MOST_BANDS_WIDE
+    return Pyramid(_WIDE_SIGMAS) if is_wide else Pyramid()
+
+
 def _scale(features: Tensor, background: Survey) -> Tensor:
     """Each feature's deviation around the samples. Drawn samples alone would make ordinary variation look extreme."""
     around = background.features()[background.valid]
@@ -136,8 +146,9 @@ def _priors(holdout: Holdout) -> list[Weight]:
     shares = Weight(1.0, 0.25)
     if holdout.shows_edges:
         return [Weight(0.5, 0.15, least=0.25), Weight(0.5, 0.15), shares]
-    most = 0.25 if _is_coarse(holdout.samples.scene.grid) else 0.5
-    return [Weight(0.5, 0.1, least=0.5), Weight(most, 0.03, most=most), shares]
+    if _is_coarse(holdout.samples.scene.grid):
+        return [Weight(0.5, 0.1, least=0.5), Weight(0.25, 0.04, most=0.5), shares]
+    return [Weight(0.5, 0.1, least=0.35), Weight(0.5, 0.04, most=0.5), shares]
 
 
 def _is_coarse(grid: Grid) -> bool:
@@ -154,7 +165,7 @@ def _weighed(
     shares = torch.cat([own.shares[:, at] for own, at in pairs], 1).cpu()[:, trials.in_folds]
     scores = torch.cat([own.scores[:, at] for own, at in pairs if own.scores is not None], 1).cpu()[:, trials.in_folds]
     truth = trials.truth[trials.in_folds]
-    offsets = torch.tensor(context.offsets)
+    offsets = torch.tensor(context.offsets, device="cpu")
     terms = [evidence(shares), scores, offsets[:, None]]
     bands_weight, weight, shares_weight = fit_weights(terms, priors, truth, trials.importance())
 

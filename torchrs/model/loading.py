@@ -76,8 +76,6 @@ def _check_parts(model: Model) -> None:
     _require(_all(bands.days, float) and np.isfinite(bands.days).all(), "The days")
     statistics = bands.low, bands.high, bands.mean, bands.deviation
     _require(_are_vectors(len(bands.names), *statistics), "The bands' statistics")
-    are_tables = (len(table) and _are_vectors(2 + len(bands.names), *table) for table in bands.landmarks)
-    _require(all(are_tables), "The landmarks")
     _require(_are_vectors(len(model.names()[0]), pipeline.mean, pipeline.scale), "The features' means and scales")
     _require(
         _all(pipeline.tuned, str) and pipeline.tuned.keys() <= pipeline.estimator.get_params().keys(), "Tuned names"
@@ -88,6 +86,10 @@ def _check_parts(model: Model) -> None:
         _require(matrix.shape == (len(legend.codes),) * 2 and is_counts, "The validation's counts")
         weights = model.validation.weights
         _require(_are_vectors(len(matrix), weights) and weights.min() > 0, "The validation's weights")
+    if model.origin is not None:
+        origin = model.origin
+        texts = origin.scenes, origin.identities, origin.labels, [origin.smoothing]
+        _require(all(_all(part, str) for part in texts), "The names of the training data")
     if model.context is not None:
         context = model.context
         _require(len(context.offsets) == len(context.clear) == len(model.codes), "The context's classes")
