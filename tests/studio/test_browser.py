@@ -1,4 +1,4 @@
-"""The studio as a user meets it, in Chromium."""
+"""The studio as a user meets it, in Chromium and in Firefox."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from browsers import PHONE, drag, next_frame, touch
 from labelling import features
+from report.test_viewer import firefox  # noqa: F401
 from scenes import NAMES, read_raster, stripes, write_raster
 
 from torchrs.api.labelling import Settings
@@ -183,3 +184,20 @@ def test_one_finger_paints_and_two_zoom(open_studio):
     expect(page.locator("#scale")).to_contain_text("8:1")
     assert saved(page) == [stroke]
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def test_in_firefox(serve, start, firefox):  # noqa: F811
+    firefox.set_window_rect(width=1366, height=900)
+    firefox.timeout.implicit = 60
+    firefox.navigate(serve(start(class_field="id", settings=Settings("mlc"))).address)
+    firefox.find_element("css selector", "#status[data-state=settled][data-drawn='1']")
+    firefox.find_element("css selector", "button[data-tool=brush]").click()
+    viewer = firefox.find_element("id", "viewer")
+    mouse = firefox.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
+    mouse.pointer_move(-340, 200, origin=viewer).pointer_down().pointer_move(-200, 200, origin=viewer)
+    mouse.pointer_up().perform()
+    firefox.find_element("css selector", "#status[data-state=settled][data-drawn='2']")
+    assert features("labels.gpkg")[-1]["shape"].centroid.coords[0] == pytest.approx((500_115, 3_999_450), abs=10)
+    assert firefox.find_element("id", "position").text.startswith(NAMES[0])
+    firefox.actions.sequence("wheel", "wheel").scroll(0, 0, 0, -120, origin=viewer).perform()
+    firefox.find_element("xpath", "//*[@id='scale' and contains(., '16:1')]")

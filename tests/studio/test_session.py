@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 from labelling import exported, settled, square, trained, wait_for
 from products import sentinel2
 from rasterio.transform import Affine
@@ -38,14 +39,22 @@ def shown_in_pieces(session, extent, rows, cols):
     return codes
 
 
+def tags_of(path):
+    with rasterio.open(path) as dataset:
+        return dataset.tags()
+
+
 def check_the_three_maps_agree(session, rows, cols):
     scene = session.describe()
     shown = shown_in_pieces(session, Tile(0, 0, scene["rows"], scene["cols"]), rows, cols)
     export = exported(session)
     np.testing.assert_array_equal(shown, read_raster("map.tif")[0])
+    tags = tags_of("map.tif")
     os.remove("map.tif")
     run(*shlex.split(export["command"])[1:])
     np.testing.assert_array_equal(shown, read_raster("map.tif")[0])
+    assert tags == tags_of("map.tif")
+    assert tags["TORCHRS_IS_TRAINING_SCENE"] == "yes"
     return shown
 
 
@@ -63,6 +72,7 @@ def test_the_settled_view_the_export_and_the_command_are_one_map(start, settings
     shown = check_the_three_maps_agree(session, 256, 171)
     assert len(np.unique(shown)) == 4
     np.testing.assert_array_equal(torchrs.predict("map.torchrs", "noisy.tif"), shown)
+    assert '"\t=lake' in Path("map.legend.csv").read_text()
     assert "&lt;b&gt;town" in Path("map.html").read_text()
     for row, col in np.random.default_rng(0).integers(0, 100, (3, 2)).tolist():
         pixel = session.views.pixel(row, col)

@@ -186,6 +186,9 @@ class BrowsedScene(Scene):
     def finish(self, pixels: Pixels) -> Pixels:
         return self.original.finish(pixels)
 
+    def fingerprint(self) -> str:
+        return self.original.fingerprint()
+
     def on_days(self, days: Sequence[float]) -> Scene:
         return self if tuple(days) == self.days else self.original.on_days(days)
 

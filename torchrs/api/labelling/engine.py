@@ -1,6 +1,7 @@
 """The work of a session that needs PyTorch: training, and mapping what is in view."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -14,6 +15,7 @@ from torchrs.core.device import describe_device, resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.mapping.windows import WindowMap, classify_pixel, map_reduced, map_window
 from torchrs.model.draft import fit_draft, without_surroundings
+from torchrs.model.origin import Origin
 from torchrs.model.recipe import Recipe
 from torchrs.model.training import fit_model
 from torchrs.raster.grid import Tile
@@ -80,7 +82,11 @@ class Engine:
         model = fit_model(recipe, samples, _FOLDS, project.seed or 0)
         model.estimator._complete()
         assert isinstance(samples.scene, BrowsedScene)
-        return Trained(revision, model, samples.scene.original, without_surroundings(model), settings), samples
+        used = samples.scene.original
+        # The model names the scene's own files, which its stand-in does not read.
+        from_files = replace(samples, parts=(samples.parts[0]._replace(scene=used),))
+        model = replace(model, origin=Origin.of(from_files, model.smoother))
+        return Trained(revision, model, used, without_surroundings(model), settings), samples
 
     @_within_limits
     def suspects(self, samples: Samples, layer: LabelLayer) -> list[dict[str, Any]]:

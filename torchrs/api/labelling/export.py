@@ -67,4 +67,6 @@ def _write_legend(path: Path, legend: Legend) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["code", "name", "colour"])
-        writer.writerows(zip(legend.codes, legend.names, legend.colours, strict=True))
+        for code, name, colour in zip(legend.codes, legend.names, legend.colours, strict=True):
+            # A tab keeps a spreadsheet from running a name as a formula, and `--legend` drops it again.
+            writer.writerow([code, f"\t{name}" if name.startswith(("=", "+", "-", "@")) else name, colour])
