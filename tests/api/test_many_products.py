@@ -15,7 +15,7 @@ from scenes import CRS, TRANSFORM, read_raster, run
 import torchrs
 from torchrs import TorchrsError
 from torchrs.raster.preview import preview
-from torchrs.report.pictures import display_bands
+from torchrs.raster.scenes.display import display_bands
 from torchrs.tiles.computing import finished_on_host
 from torchrs.tiles.journal import Journal
 

@@ -19,7 +19,8 @@ from scenes import read_raster, run, training_polygons, write_raster
 import torchrs
 from torchrs import TorchrsError
 from torchrs.api.running import limits
-from torchrs.report.pictures import display_bands, image_picture
+from torchrs.raster.scenes.display import display_bands
+from torchrs.report.pictures import image_picture
 from torchrs.tiles.reading import read_window
 
 CLOUDS = "cloud, cirrus or cloud shadow"

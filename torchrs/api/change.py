@@ -100,8 +100,8 @@ def _check_name(output: PathLike | None) -> None:
 
 def _backdrop(source: "Image", rgb: Sequence[int] | None) -> "Scene":
     """The report's scene, checked before any work."""
+    from torchrs.raster.scenes.display import display_bands
     from torchrs.raster.scenes.opening import open_scene
-    from torchrs.report.pictures import display_bands
 
     scene = open_scene(source)
     scene.select(display_bands(scene, rgb))

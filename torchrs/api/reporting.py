@@ -15,8 +15,8 @@ from torchrs.mapping.maps import MapOptions, map_scene
 from torchrs.mapping.provenance import Provenance
 from torchrs.model.model import Model
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
+from torchrs.raster.scenes.display import display_bands
 from torchrs.raster.scenes.scene import Scene
-from torchrs.report.pictures import display_bands
 
 
 class Reporting:

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-_DISPLAY: ContextVar[Any] = ContextVar("display", default=None)
+DISPLAY: ContextVar[Any] = ContextVar("display", default=None)
 
 
 @contextmanager
 def show_progress(enabled: bool = True) -> Iterator[None]:
     """Draw a bar for each job that runs inside this block."""
-    if not enabled or _DISPLAY.get() is not None:
+    if not enabled or DISPLAY.get() is not None:
         yield
         return
     from rich.console import Console
@@ -20,17 +20,17 @@ def show_progress(enabled: bool = True) -> Iterator[None]:
     console = Console(stderr=True)
     animated = console.is_terminal or console.is_jupyter
     with Progress(console=console, transient=True, redirect_stdout=False, disable=not animated) as display:
-        token = _DISPLAY.set(display)
+        token = DISPLAY.set(display)
         try:
             yield
         finally:
-            _DISPLAY.reset(token)
+            DISPLAY.reset(token)
 
 
 @contextmanager
 def job(description: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes how much of `total` is done. A job without a description gets no bar."""
-    display = _DISPLAY.get()
+    display = DISPLAY.get()
     if display is None or not description:
         yield lambda _: None
         return

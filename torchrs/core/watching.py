@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from torchrs.core.progress import _DISPLAY
+from torchrs.core.progress import DISPLAY
 
 _WATCH: ContextVar["Watch | None"] = ContextVar("watch", default=None)
 
@@ -63,13 +63,13 @@ class Watch:
 @contextmanager
 def watching(watch: Watch) -> Iterator[None]:
     """Once the watch is cancelled, a job in this block raises `CancelledError` when it next reports progress."""
-    display = _DISPLAY.set(watch)
+    display = DISPLAY.set(watch)
     token = _WATCH.set(watch)
     try:
         yield
     finally:
         _WATCH.reset(token)
-        _DISPLAY.reset(display)
+        DISPLAY.reset(display)
 
 
 def check_cancelled() -> None:
