@@ -120,3 +120,24 @@ def test_a_class_that_neither_the_map_nor_the_sample_shows():
         dataset.update_tags(**Legend.of({1: "forest"}).to_tags())
     accuracy = torchrs.assess("map.tif", "points.csv", stratified=True, legend={1: "forest", 2: "mine"})
     assert accuracy.summary()["classes"][1]["area_interval"] == pytest.approx([0, most])
+
+
+def test_a_stratum_that_is_sampled_whole_has_no_sampling_error():
+    mapped = np.ones((20, 20), np.uint8)
+    mapped[0, 0] = 2
+    mapped[5, :4] = 3
+    truth = mapped.copy()
+    truth[5, 0] = 2
+    labelled_sample(mapped, truth)
+    _, single, small = torchrs.assess("map.tif", "points.csv", stratified=True).summary()["classes"]
+    assert single["adjusted_area"] == pytest.approx(2 * single["mapped_area"])
+    assert single["area_interval"][0] == pytest.approx(single["adjusted_area"])
+    assert single["adjusted_users_accuracy_interval"] == pytest.approx([1, 1])
+    assert small["adjusted_users_accuracy_interval"] == pytest.approx([0.75, 0.75])
+    assert small["adjusted_users_accuracy_margin"] == 0
+
+
+def test_one_point_is_too_few_for_a_stratum_of_two_pixels():
+    legend = Legend.of({1: "", 2: ""})
+    with pytest.raises(torchrs.TorchrsError, match="class 2 holds 1 reference point"):
+        AdjustedAccuracy(legend, np.diag([9, 1]), np.array([5.0, 0.02]), "ha", np.array([500, 2]))

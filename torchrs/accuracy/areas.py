@@ -58,6 +58,13 @@ def _on_host(values: Any) -> np.ndarray:
 
 def mapped_areas(raster: CodeRaster) -> Counter[int]:
     """The area of each code of a map, from every pixel."""
+    _, areas = measure_map(raster)
+    return areas
+
+
+def measure_map(raster: CodeRaster) -> tuple[Counter[int], Counter[int]]:
+    """The pixels and the area of each code of a map."""
+    pixels: Counter[int] = Counter()
     areas: Counter[int] = Counter()
     tiles = raster.grid.tiles(1024)
     with read(raster, tiles, title="Measuring areas") as parts:
@@ -66,5 +73,6 @@ def mapped_areas(raster: CodeRaster) -> Counter[int]:
             if len(areas.keys() | found.tolist()) > MAX_CLASSES:
                 raise TorchrsError(f"The map has over {MAX_CLASSES} classes, which is the limit. Is it an image?")
             counted = count_classes(raster.grid, tile, np.where(has_code, found.searchsorted(codes), -1), len(found))
+            pixels.update(dict(zip(found.tolist(), counted.pixels.tolist(), strict=True)))
             areas.update(dict(zip(found.tolist(), counted.areas.tolist(), strict=True)))
-    return areas
+    return pixels, areas

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrs.accuracy.areas import area_unit, mapped_areas
+from torchrs.accuracy.areas import area_unit, measure_map
 from torchrs.accuracy.confusion import Accuracy, finite, ratio
 from torchrs.accuracy.intervals import Interval, area_of_hits, share_of, sum_of
 from torchrs.core.errors import TorchrsError
@@ -26,10 +26,12 @@ class AdjustedAccuracy(Accuracy):
 
     mapped: np.ndarray  # (classes,) area of each class in the map
     unit: str
+    pixels: np.ndarray | None = None  # (classes,) of each class in the map, if they are known
 
     def __post_init__(self) -> None:
-        for code, area, samples in zip(self.legend.codes, self.mapped, self.matrix.sum(0), strict=True):
-            if area > 0 and samples < 2:
+        is_estimated = (self.mapped > 0) & ~self._is_whole
+        for code, needs_points, samples in zip(self.legend.codes, is_estimated, self._points, strict=True):
+            if needs_points and samples < 2:
                 raise TorchrsError(
                     f"The map's class {self.legend.title(code)} holds {samples} reference point(s), and a stratified"
                     " estimate needs at least 2 in every class. `torchrs stratify` draws such a sample."
@@ -43,6 +45,7 @@ class AdjustedAccuracy(Accuracy):
         samples = self.matrix.sum(0)
         shares = self.matrix / np.maximum(samples, 1)  # of each reference class, within each stratum
         errors = shares * (1 - shares) / np.maximum(samples - 1, 1)
+        errors[:, self._is_whole] = 0
         cells = shares * self.mapped
         variances = errors * self.mapped**2
         area = cells.sum(1)
@@ -92,7 +95,16 @@ class AdjustedAccuracy(Accuracy):
 
     def _area_of(self, hits: np.ndarray, strata: np.ndarray) -> Interval:
         """The area that (classes,) counts of points stand for, in the strata that a mask marks."""
-        return area_of_hits(self.mapped[strata], hits[strata], self._points[strata])
+        whole = strata & self._is_whole
+        known = self.mapped[whole] @ (hits[whole] / self._points[whole])
+        sampled = strata & ~whole
+        estimated = area_of_hits(self.mapped[sampled], hits[sampled], self._points[sampled])
+        return Interval(known + estimated.estimate, known + estimated.low, known + estimated.high)
+
+    @cached_property
+    def _is_whole(self) -> np.ndarray:
+        """(classes,) the strata with a point on every pixel, which have no sampling error."""
+        return np.zeros(len(self.mapped), bool) if self.pixels is None else self._points == self.pixels
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -123,7 +135,8 @@ class AdjustedAccuracy(Accuracy):
 
 def adjust(pairs: Counter[tuple[int, int]], legend: Legend, mapped: CodeRaster) -> AdjustedAccuracy:
     """Assess a map with its areas, counted from every pixel. Every class of the legend gets an estimate."""
-    areas = mapped_areas(mapped)
+    pixels, areas = measure_map(mapped)
     whole = Accuracy.of(pairs, legend.only({*legend.codes, *areas}))
-    in_order = np.array([areas[code] for code in whole.legend.codes], float)
-    return AdjustedAccuracy(whole.legend, whole.matrix, in_order, area_unit(mapped.grid))
+    class_areas = np.array([areas[code] for code in whole.legend.codes], float)
+    class_pixels = np.array([pixels[code] for code in whole.legend.codes])
+    return AdjustedAccuracy(whole.legend, whole.matrix, class_areas, area_unit(mapped.grid), class_pixels)

@@ -65,8 +65,8 @@ def map_change(
             amounts = {}
             planes = _sieved(planes, overlay, storage, transitions, min_area, amounts)
         _write([_output(path, grid, legend, options) for path in paths], overlay.windows, planes)
-    if paths:
-        _warn_of_unfit_strata(amounts)
+    if paths and len(amounts) > MAX_CLASSES:
+        log.warning(f"The map has {len(amounts):,} classes, and assess and reports take at most {MAX_CLASSES}.")
     dropped = max(all_change - _changed_area(amounts, transitions), 0.0)
     path = os.fspath(paths[0]) if paths else None
     return ChangeResult.of(path, area_unit(grid), transitions, amounts, grid.extent.pixels, dropped)
@@ -132,13 +132,3 @@ def _write(outputs: Sequence[Output], windows: Sequence[Tile], planes: Iterator[
                 report(done)
         for output in outputs:
             output.finish()
-
-
-def _warn_of_unfit_strata(amounts: Mapping[int, Amount]) -> None:
-    if len(amounts) > MAX_CLASSES:
-        log.warning(f"The map has {len(amounts):,} classes, and assess and reports take at most {MAX_CLASSES}.")
-    if single := sum(amount.pixels == 1 for amount in amounts.values()):
-        log.warning(
-            f"{single:,} of the map's classes have a single pixel, and a stratified estimate needs 2 points in each."
-            " --min-area 2px removes them."
-        )
