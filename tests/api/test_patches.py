@@ -265,3 +265,10 @@ def test_a_large_map_gets_overviews_and_is_still_read_in_full(codes, creation, m
     np.testing.assert_array_equal(open_map("large.tif").preview(300).codes, open_map("small.tif").preview(300).codes)
     accuracy = torchrs.assess("large.tif", "noise.tif").summary()
     assert (accuracy["samples"], accuracy["overall_accuracy"]) == (noise.size, 1)
+
+
+def test_compiled_loops_load_without_numbas_compiler(codes):
+    job = "torchrs.polygonise('map.tif', 'a.gpkg', min_area='3px', simplify='2px', overwrite=True)"
+    subprocess.run([sys.executable, "-c", f"import torchrs; {job}"], check=True)
+    check = "assert 'numba.np.linalg' not in sys.modules"
+    subprocess.run([sys.executable, "-c", f"import sys, torchrs; {job}; {check}"], check=True)

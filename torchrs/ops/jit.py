@@ -1,14 +1,13 @@
-"""Compiling, caching and launching Numba bodies."""
+"""Launching Numba bodies on PyTorch's tensors and threads."""
 
 import hashlib
 import inspect
-import logging
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache, partial, wraps
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -16,8 +15,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba.core import event
 
+from torchrs.core.compiling import compiled
 from torchrs.core.memory import large_empty
 from torchrs.core.threads import guard_forks, set_own_threads
 from torchrs.ops.simd import TARGET_CPU, TARGET_FEATURES, take
@@ -51,22 +50,12 @@ def _sources(module: str) -> bytes:
 
 
 def _cached(function: Any, origin: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Compile a function on first use, and keep it on disk if any folder for that is writable."""
+    """`compiled`, under a name that changes with the sources of `origin` and with the processor."""
     # Numba watches only one file, and would miss a change in a helper. Unlike processors that share a cache also get
     # entries of their own, so that they never write the same index at once.
     key = _sources(origin.__module__) + f"{TARGET_CPU} {TARGET_FEATURES}".encode()
     function.__qualname__ = f"{origin.__module__}.{origin.__name__}_{hashlib.sha256(key).hexdigest()[:8]}"
-    compiled = numba.njit(nogil=True, **options)(function)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:
-        _NOTICE.message = "Compiling CPU kernels. To keep them between runs, set NUMBA_CACHE_DIR to a writable folder."
-
-    def call(*arguments: Any) -> Any:
-        with event.install_listener("numba:compile", _NOTICE):
-            return compiled(*arguments)
-
-    return call
+    return compiled(function, **options)
 
 
 def threaded(work: Callable[..., None]) -> Callable[..., None]:
@@ -76,21 +65,21 @@ def threaded(work: Callable[..., None]) -> Callable[..., None]:
     """
     # Numba cannot cache a closure over a compiled function, so `work` is bound as a global instead.
     function = FunctionType(_fan_out.__code__, {**globals(), "work": _compile(work)})
-    compiled = _cached(function, work, parallel=True)
+    fanned_out = _cached(function, work, parallel=True)
 
     def launch(tasks: int, *arguments: Any) -> None:
         arrays = [a.contiguous().numpy() if isinstance(a, torch.Tensor) else a for a in arguments]
         layer = _threading_layer()
         threads = _thread_count(tasks)
         with _numba_threads(layer) if threads > 1 else nullcontext():
-            compiled(threads, tasks, np.zeros(1, np.int64), *arrays)
+            fanned_out(threads, tasks, np.zeros(1, np.int64), *arrays)
 
     return launch
 
 
 def serial(loop: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop over NumPy arrays whose steps depend on each other. Its helpers must be in its own file."""
-    return wraps(loop)(_cached(loop, loop, error_model="numpy"))
+    return compiled(loop)
 
 
 @cache
@@ -133,21 +122,3 @@ def _thread_count(tasks: int) -> int:
 def scratch(tasks: int, items: int, dtype: torch.dtype) -> torch.Tensor:
     """Uninitialised (threads, at least items) for the threads of a launch, each row on its own cache lines."""
     return large_empty((_thread_count(tasks), -(-items // 16) * 16), dtype)
-
-
-class _CompileNotice(event.Listener):
-    """Explain the wait, once a process. Numba sends no event for a kernel that it finds in its cache."""
-
-    message = "Compiling CPU kernels; this happens once per installation."
-    said = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self.said:
-            self.said = True
-            logging.getLogger("torchrs").warning(self.message)
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-_NOTICE = _CompileNotice()
