@@ -213,6 +213,8 @@ def test_a_class_that_is_mostly_lost_gets_a_warning(codes):
         ("sieve empty.tif --min-area 9px -o out.tif", "no classified pixel"),
         ("sieve image.tif --min-area 9px -o out.tif", "not a class code"),
         ("polygonise empty.tif -o out.gpkg", "no classified pixel"),
+        ("polygonise empty.tif -o out.fgb", "no classified pixel"),
+        ("polygonise map.tif -o new!old.fgb", "needs another name"),
         ("polygonise image.tif -o old.gpkg --overwrite", "not a class code"),
         ("polygonise map.tif -o old.gpkg", "already exists"),
         ("polygonise map.tif -o out.txt", "should end in .gpkg"),
@@ -228,15 +230,16 @@ def test_bad_input_leaves_the_folder_as_it_was(codes, words, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_a_full_disk_leaves_no_polygons(codes):
+@pytest.mark.parametrize("output", ["out.gpkg", "out.shp"])
+def test_a_full_disk_leaves_no_polygons(codes, output):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 
     write_raster("noise.tif", np.random.default_rng(0).integers(1, 5, (200, 200), np.uint8))
     torchrs.polygonise("noise.tif", "compiled.gpkg")
-    done = in_a_process("polygonise", "noise.tif", "-o", "out.gpkg", status=1, preexec_fn=limit_files)
-    assert "Is the disk full?" in done.stderr
+    done = in_a_process("polygonise", "noise.tif", "-o", output, status=1, preexec_fn=limit_files)
+    assert f"Cannot write {output}. Is the disk full?" in done.stderr
     assert not list(Path().glob("*out*"))
 
 
@@ -272,3 +275,11 @@ def test_compiled_loops_load_without_numbas_compiler(codes):
     subprocess.run([sys.executable, "-c", f"import torchrs; {job}"], check=True)
     check = "assert 'numba.np.linalg' not in sys.modules"
     subprocess.run([sys.executable, "-c", f"import sys, torchrs; {job}; {check}"], check=True)
+
+
+@pytest.mark.parametrize("job", [torchrs.polygonise, torchrs.stratify])
+def test_a_name_that_looks_like_an_archives_member_touches_no_other_file(codes, job):
+    Path("old.gpkg").write_text("old")
+    job("map.tif", "new!old.gpkg")
+    assert Path("old.gpkg").read_text() == "old"
+    assert pyogrio.read_info(Path("new!old.gpkg").rename("new.gpkg"), layer=0)["features"] > 1

@@ -14,7 +14,7 @@ from torchrs.raster.datasets import own_files
 from torchrs.raster.labels.rasters import RasterLabels
 from torchrs.raster.maps import open_map
 from torchrs.raster.objects import Data, as_raster
-from torchrs.raster.outputs.points import write_points
+from torchrs.raster.outputs.points import check_points_name, write_points
 from torchrs.samples.reservoir import Reservoir
 from torchrs.tiles.reading import read
 
@@ -45,6 +45,7 @@ def stratify(
     if total is not None:
         check_number("total", total, 2, 100_000, whole=True)
     check_number("seed", seed, 0, whole=True)
+    check_points_name(output)
     with limits(threads, memory), claim_outputs([output], overwrite, own_files(map)):
         mapped = open_map(as_raster(map, "the map"))
         mapped.point_out_nodata()

@@ -14,7 +14,7 @@ from torchrs.model.model import Model
 from torchrs.raster.datasets import own_files
 from torchrs.raster.labels.opening import open_labels
 from torchrs.raster.objects import Data
-from torchrs.raster.outputs.points import write_points
+from torchrs.raster.outputs.points import check_points_name, write_points
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
 from torchrs.suggestions.places import Suggestion, suggest_places
@@ -72,6 +72,7 @@ def suggest(
     )  # fmt: skip
     check_number("count", count, 1, _MOST_PLACES, whole=True)
     check_number("seed", seed, 0, whole=True)
+    check_points_name(output)
     if labels is None:
         refuse_unused("without labels", field=field, layer=layer)
     if output is None:

@@ -16,7 +16,10 @@ def print_result(summary: printing.Summary) -> None:
         "area_before": ("Before merging", area_format),
     }
     columns = {key: column for key, column in columns.items() if key in classes[0]}
-    kind = f"{sum(row['polygons'] for row in classes):,} polygons" if "polygons" in columns else "Map"
+    kind = "Map"
+    if "polygons" in columns:
+        count = sum(row["polygons"] for row in classes)
+        kind = "1 polygon" if count == 1 else f"{count:,} polygons"
     click.echo(f"{kind}: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
     if len(classes) > MAX_CLASSES:
         click.echo(f"It has {len(classes):,} codes. --json lists their areas.")

@@ -87,8 +87,8 @@ class CodeRaster:
         wrong = (numbers != numbers.round()) | (np.abs(numbers) > MAX_CODE)
         if wrong.any():
             raise TorchrsError(
-                f"{self} holds {numbers[wrong][0]:g}, which is not a class code. Codes are whole numbers:"
-                " resample labels by nearest neighbour, and declare the file's nodata value."
+                f"{self} holds {numbers[wrong][0]:.10g}, which is not a class code. Codes are whole numbers, up to"
+                f" {MAX_CODE:,}: resample labels by nearest neighbour, and declare the file's nodata value."
             )
         return Codes(numbers.astype(np.int64), has_code)
 

@@ -1,5 +1,6 @@
 """Writing millions of polygons to a GeoPackage. GDAL makes the empty layer, and SQLite fills it."""
 
+import io
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -48,24 +49,28 @@ class RaggedPolygons(NamedTuple):
 
 @contextmanager
 def polygon_layer(
-    path: PathLike, name: str, fields: Mapping[str, type], grid: Grid, overwrite: bool
+    path: PathLike, name: str, fields: Mapping[str, type], grid: Grid, overwrite: bool, shown: PathLike
 ) -> Iterator["PolygonLayer"]:
     """A new file with one layer, which gets its name when the block ends. Call the layer's `finish` before that.
 
     `name` is a plain word, and `fields` gives NumPy's type for each attribute, with `object` for text.
+    Errors name the file `shown`.
     """
     with replacing(path, overwrite, _JOURNALS) as partial:
         columns: list[np.ndarray] = [np.empty(0, dtype) for dtype in fields.values()]
         wkt = grid.crs.to_wkt() if grid.crs else None
+        # pyogrio takes a name with a "!" for that of an archive's member, and would write another file.
+        empty = io.BytesIO()
         # Plain pictures have no CRS, and pyogrio warns of it.
-        with _explained(path), ignoring(UserWarning):
+        with _explained(shown), ignoring(UserWarning):
             pyogrio.raw.write(
-                partial, np.empty(0, object), columns, list(fields), layer=name, driver="GPKG",
+                empty, np.empty(0, object), columns, list(fields), layer=name, driver="GPKG",
                 geometry_type="Polygon", crs=wkt, dataset_options={"VERSION": "1.2"},
             )  # fmt: skip
+            partial.write_bytes(empty.getvalue())
         with closing(sqlite3.connect(partial, isolation_level=None, check_same_thread=False)) as database:
-            with _explained(path):
-                layer = PolygonLayer(path, database, name, grid)
+            with _explained(shown):
+                layer = PolygonLayer(shown, database, name, grid)
             yield layer
 
 
@@ -77,7 +82,7 @@ def _explained(path: PathLike) -> Iterator[None]:
         raise TorchrsError(
             f"Cannot write {path}: a polygon has too many holes for a GeoPackage. Merge them with `min_area`."
         ) from error
-    except (sqlite3.Error, pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+    except (sqlite3.Error, OSError) as error:
         raise TorchrsError(f"Cannot write {path}. Is the disk full? {error}") from error
 
 

@@ -1,5 +1,6 @@
 """Writing points for someone to label."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,19 @@ from torchrs.core.files import PathLike, replacing
 from torchrs.raster.datasets import ignoring
 from torchrs.raster.projection import project
 
+_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
+
+
+def check_points_name(path: PathLike | None) -> None:
+    if path is not None and Path(path).suffix.lower() not in (*_DRIVERS, ".csv"):
+        raise TorchrsError(f"Points are written as .gpkg, .geojson or .csv, so {path} needs one of those endings.")
+
 
 def write_points(path: PathLike, points: np.ndarray, crs: CRS | None, overwrite: bool) -> None:
     """Write (points, 2) of x and y, numbered from 1, with an empty text field `class`."""
+    check_points_name(path)
     ending = Path(path).suffix.lower()
     numbers = np.arange(1, len(points) + 1)
-    if ending not in (".gpkg", ".geojson", ".csv"):
-        raise TorchrsError(f"Points are written as .gpkg, .geojson or .csv, so {path} needs one of those endings.")
     if ending == ".geojson" and crs is not None:
         points, crs = _for_geojson(points, crs, path)
     with replacing(path, overwrite) as partial:
@@ -29,9 +36,15 @@ def write_points(path: PathLike, points: np.ndarray, crs: CRS | None, overwrite:
         fields = [numbers, np.full(len(points), None, object)]
         wkb = shapely.to_wkb(shapely.points(points))
         wkt = None if crs is None else crs.to_wkt()
+        # Given a name, pyogrio would read it as a URL, and GDAL could miss that the disk is full.
+        content = io.BytesIO()
         # Plain pictures have no CRS, and pyogrio warns of it.
         with ignoring(UserWarning):
-            pyogrio.raw.write(partial, wkb, fields, ["point", "class"], geometry_type="Point", crs=wkt)
+            pyogrio.raw.write(
+                content, wkb, fields, ["point", "class"], layer=partial.stem, driver=_DRIVERS[ending],
+                geometry_type="Point", crs=wkt,
+            )  # fmt: skip
+        partial.write_bytes(content.getvalue())
 
 
 def _for_geojson(points: np.ndarray, crs: CRS, path: PathLike) -> tuple[np.ndarray, CRS]:

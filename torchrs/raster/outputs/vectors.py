@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyogrio
+from pyogrio.util import vsi_path
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs, replacing
@@ -32,6 +33,10 @@ def check_vector_name(path: PathLike) -> None:
         raise TorchrsError(f"{path} should end in {ENDINGS}, which are the formats for polygons.")
     if _is_shapefile(path) and Path(path).suffix != ".shp":
         raise TorchrsError(f"The files of a shapefile have lower-case endings, so {path} should end in .shp.")
+    # pyogrio reads names as URLs, and would write another file.
+    full_name = str(Path(path).resolve())
+    if not is_geopackage(path) and vsi_path(full_name) != full_name:
+        raise TorchrsError(f'Only a .gpkg file can have a "!" or ";" in its path, so {full_name} needs another name.')
 
 
 def check_vector_crs(path: PathLike, grid: Grid) -> None:
@@ -59,7 +64,7 @@ def vector_layer(
 ) -> Iterator["PolygonLayer | CopiedLayer"]:
     """`polygon_layer`, in the format that the file's ending names."""
     if is_geopackage(path):
-        with polygon_layer(path, name, fields, grid, overwrite) as layer:
+        with polygon_layer(path, name, fields, grid, overwrite, shown=path) as layer:
             yield layer
         return
     check_outputs(companions(path), overwrite)
@@ -82,7 +87,7 @@ class CopiedLayer(ExitStack):
         self._fields = fields
         self._crs = grid.crs
         self._draft = partial.with_name(f"{partial.name}.gpkg")
-        self._layer = self.enter_context(polygon_layer(self._draft, name, fields, grid, overwrite=False))
+        self._layer = self.enter_context(polygon_layer(self._draft, name, fields, grid, overwrite=False, shown=path))
 
     def add(self, polygons: RaggedPolygons, *columns: np.ndarray) -> None:
         self._layer.add(polygons, *columns)
@@ -94,13 +99,13 @@ class CopiedLayer(ExitStack):
         try:
             with closing(sqlite3.connect(self._draft)) as database, ignoring(UserWarning):
                 count = self._copy(database)
-                is_whole = pyogrio.read_info(self._partial, force_total_bounds=True)["features"] == count
+                info = pyogrio.read_info(self._partial, force_feature_count=True, force_total_bounds=count > 0)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise TorchrsError(
                 f"Cannot write {self._path}. Is the disk full, or the map too large for this format? A .gpkg file"
                 f" holds the most. {error}"
             ) from error
-        if not is_whole:
+        if info["features"] != count:
             raise TorchrsError(f"{self._path} did not read back as written. Is the disk full?")
         self._draft.unlink()
 
