@@ -22,7 +22,10 @@ _NONE_DROPPED = np.empty(0, bool)
 
 
 class Outlines(NamedTuple):
-    """Whole patches as polygons. The first ring of each is its shell, and a ring's last vertex is its first."""
+    """Whole patches as polygons. The first ring of each is its shell, and a ring's last vertex is its first.
+
+    On the ground, shells run anticlockwise and holes clockwise, as GeoJSON and Simple Features have them.
+    """
 
     codes: np.ndarray  # (polygons,)
     pixels: np.ndarray  # (polygons,)
@@ -45,6 +48,9 @@ class Tracer:
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
+        corner, right, below = grid.to_ground(np.array([[0.0, 0], [1, 0], [0, 1]]))
+        # It is so in a north-up map, whose rows run against its y.
+        self._is_mirrored = np.linalg.det([right - corner, below - corner]) < 0
         self._labeller = Labeller(grid.cols)
         self._pixels = np.empty(0, np.int64)
         self._areas = np.empty(0)
@@ -89,6 +95,8 @@ class Tracer:
         counts = lists.counts[complete]
         _sort_each(steps, counts)
         vertices, ring_starts, polygon_starts, drawn = _link(steps, counts, runs.stride)
+        if self._is_mirrored:
+            _reverse_rings(vertices, ring_starts)
         areas = areas[complete] * (drawn / pixels[complete])
         return Outlines(labelled.patch_codes[complete], pixels[complete], areas, vertices, ring_starts, polygon_starts)
 
@@ -291,3 +299,14 @@ def _link(steps: np.ndarray, counts: np.ndarray, stride: int) -> tuple[np.ndarra
         polygon_starts[patch + 1] = rings
         areas[patch] = twice_area / 2
     return vertices[:count], ring_starts[: rings + 1], polygon_starts, areas
+
+
+@compiled
+def _reverse_rings(vertices: np.ndarray, ring_starts: np.ndarray) -> None:
+    for ring in range(len(ring_starts) - 1):
+        first, last = ring_starts[ring], ring_starts[ring + 1] - 1
+        while first < last:
+            for axis in range(2):
+                vertices[first, axis], vertices[last, axis] = vertices[last, axis], vertices[first, axis]
+            first += 1
+            last -= 1
