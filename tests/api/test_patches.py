@@ -23,7 +23,7 @@ from speckle import random_map
 import torchrs
 from torchrs import TorchrsError
 from torchrs.mapping.classes import TileClassifier
-from torchrs.patches import maps, runs
+from torchrs.patches import maps, polygons, runs
 from torchrs.patches.polygons import Polygons
 from torchrs.patches.sieve import sieve_array
 from torchrs.raster.grid import Grid
@@ -283,3 +283,19 @@ def test_a_name_that_looks_like_an_archives_member_touches_no_other_file(codes, 
     job("map.tif", "new!old.gpkg")
     assert Path("old.gpkg").read_text() == "old"
     assert pyogrio.read_info(Path("new!old.gpkg").rename("new.gpkg"), layer=0)["features"] > 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_simplifying_takes_no_polygon_under_the_smallest_area(codes, seed, monkeypatch):
+    monkeypatch.setattr(polygons, "_BAND_PIXELS", 0)
+    monkeypatch.setattr(polygons, "_LEAST_BAND_ROWS", [5, 16, 99][seed % 3])
+    crs, transform = [("EPSG:32633", Affine(10, 0, 5e5, 0, -10, 4e6)), ("EPSG:4326", Affine(2e-4, 0, 9, 0, -1e-4, 60))][seed % 2]
+    noise = np.random.default_rng(seed).integers(1, 4, (70, 90), np.uint8)
+    write_raster("noise.tif", noise, crs, transform)
+    torchrs.polygonise("noise.tif", "exact.gpkg", min_area="0.12ha")
+    torchrs.polygonise("noise.tif", "simple.gpkg", min_area="0.12ha", simplify="3px")
+    exact, _ = read_polygons("exact.gpkg")
+    shapes, fields = read_polygons("simple.gpkg")
+    assert fields["area_m2"].min() >= 1200 - 1e-6
+    assert shapely.coverage_is_valid(shapes)
+    assert shapely.get_num_coordinates(shapes).sum() < 0.7 * shapely.get_num_coordinates(exact).sum()

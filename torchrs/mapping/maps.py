@@ -147,7 +147,7 @@ def map_scene(model: Model, scene: Scene, options: MapOptions) -> Any:
 
 def _map_file(path: PathLike, model: Model, grid: Grid, options: MapOptions) -> Output:
     if options.writes_polygons:
-        return Polygons(path, "map", grid, model.legend, options.tolerance, options.geotiff.overwrite)
+        return Polygons(path, "map", grid, model.legend, options.tolerance, options.geotiff.overwrite, model.min_area)
     return GeoTiff(path, "map", grid, ["class"], model.legend, options.geotiff)
 
 

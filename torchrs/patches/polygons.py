@@ -51,7 +51,9 @@ class Polygons(Output):
         legend: Legend,
         tolerance: Tolerance | None = None,
         overwrite: bool = False,
+        min_area: MinArea | None = None,
     ) -> None:
+        """Simplifying takes no polygon under `min_area`. Merging the patches that are under it is for the caller."""
         check_vector_name(path)
         check_vector_crs(path, grid)
         if tolerance is not None:
@@ -64,6 +66,7 @@ class Polygons(Output):
         self._names = legend.names_by_code
         self._tolerance = tolerance
         self._overwrite = overwrite
+        self._min_area = min_area
         self._tracer = Tracer(grid)
         self._has_simplified = False
         self._row_of_tiles: list[np.ndarray] = []
@@ -111,7 +114,8 @@ class Polygons(Output):
 
     def _add_simplified(self, band: Tile, codes: np.ndarray, tolerance: Tolerance) -> None:
         pixels = Codes(codes, codes != NO_CODE)
-        dropped = dropped_vertices(pixels, *tolerance.pixel_sides(self._grid, band))
+        shares = None if self._min_area is None else self._min_area.shares(self._grid, band)
+        dropped = dropped_vertices(pixels, *tolerance.pixel_sides(self._grid, band), shares)
         self._has_simplified |= bool(dropped.any())
         for runs in runs_in(band, pixels):
             rows, _ = runs.tile.within(band)
@@ -142,7 +146,7 @@ def write_polygons(
     overwrite: bool = False,
 ) -> PatchResult:
     """Write a map's patches to a vector file. The legend need not have every code of the map."""
-    output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite)
+    output = Polygons(path, "map", raster.grid, legend, tolerance, overwrite, min_area)
     before = ClassTotals()
     with output.open(0), read_strips(raster, min_area, before, folder=Path(path).resolve().parent) as strips:
         for runs in strips:

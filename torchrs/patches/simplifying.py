@@ -2,12 +2,18 @@
 
 An arc is a border from one junction to the next, or to the top or bottom of the band. It is simplified once, for both
 of its sides, by Douglas and Peucker's method. A shortcut is taken only if it passes no other corner over to its other
-side (Saalfeld's test), so that borders never cross and no polygon vanishes.
+side (Saalfeld's test), so that borders never cross and no polygon vanishes. Nor may it take a patch under the smallest
+area. A band sees only its own part of a patch, so each part keeps that area, or all that it has.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from torchrs.core.compiling import compiled, inlined
+from torchrs.patches.labelling import Labeller
+from torchrs.patches.runs import Runs
+from torchrs.raster.grid import Tile
 from torchrs.raster.maps import Codes
 
 # A vertex has a bit for each border that leaves it. Headings are in this order, so that h ^ 2 is the opposite of h.
@@ -16,13 +22,39 @@ _BORDERS = 15
 _WALKED, _ON_TRIAL = 16, 32
 _COL_MOVES = (1, 0, -1, 0)
 _ROW_MOVES = (0, 1, 0, -1)
+# The pixel to the right of each heading, among pixels with a margin of one. That to its left is the heading before's.
+_RIGHT_ROWS = (1, 1, 0, 0)
+_RIGHT_COLS = (1, 0, 0, 1)
 # By a vertex's bits: whether it is anything but a point on a straight border, and whether arcs end at it.
 _IS_CORNER = np.array([bits not in (0, _EAST | _WEST, _SOUTH | _NORTH) for bits in range(16)])
 _IS_END = np.array([bits.bit_count() not in (0, 2) for bits in range(16)])
 
 
-def dropped_vertices(band: Codes, width: float, height: float) -> np.ndarray:
-    """(rows, cols + 1) which vertices can go, for pixels whose sides are these multiples of the tolerance."""
+class _Allowances(NamedTuple):
+    """How much of its area each patch of a band may lose."""
+
+    patches: np.ndarray  # (rows + 2, cols + 2) with a margin. Nodata and the margin are patch 0
+    pixels: np.ndarray  # (patches,)
+
+    @classmethod
+    def of(cls, band: Codes, shares: np.ndarray | None) -> "_Allowances":
+        rows, cols = band.codes.shape
+        patches = np.zeros((rows + 2, cols + 2), np.int32)
+        if shares is None:
+            return cls(patches, np.array([np.inf]))
+        runs = Runs.of(Tile(0, 0, rows, cols), band)
+        labelled = Labeller(cols).label(runs)
+        patches[1:-1, 1:-1] = runs._replace(codes=labelled.patches[labelled.own] + 1).painted("int32", 0)
+        pixels = labelled.totals(np.empty(0), runs.lengths.astype(float))
+        multiples = labelled.totals(np.empty(0), runs.sums(shares))
+        return cls(patches, np.append(np.inf, pixels - pixels / np.maximum(multiples, 1)))
+
+
+def dropped_vertices(band: Codes, width: float, height: float, shares: np.ndarray | None = None) -> np.ndarray:
+    """(rows, cols + 1) which vertices can go, for pixels whose sides are these multiples of the tolerance.
+
+    `shares` are those of `MinArea.shares`, if there is a smallest patch.
+    """
     codes = np.pad(band.codes, ((0, 0), (1, 1)))
     has_code = np.pad(band.has_code, ((0, 0), (1, 1)))
 
@@ -39,11 +71,11 @@ def dropped_vertices(band: Codes, width: float, height: float) -> np.ndarray:
     vertices[1:-1, :-1] |= across * np.uint8(_EAST)
     vertices[1:-1, 1:] |= across * np.uint8(_WEST)
     corners = np.argwhere(_IS_CORNER[vertices])
-    return _simplify(vertices, corners, width, height)[:-1]
+    return _simplify(vertices, corners, width, height, _Allowances.of(band, shares))[:-1]
 
 
 @compiled
-def _simplify(vertices: np.ndarray, corners: np.ndarray, width: float, height: float) -> np.ndarray:
+def _simplify(vertices: np.ndarray, corners: np.ndarray, width: float, height: float, allowances: _Allowances) -> np.ndarray:
     """`corners` are the (row, col) of every corner and junction."""
     dropped = np.zeros(vertices.shape, np.bool_)
     arc = np.empty((len(corners) + 1, 2), np.int64)
@@ -60,16 +92,24 @@ def _simplify(vertices: np.ndarray, corners: np.ndarray, width: float, height: f
                 if not vertices[row, col] >> heading & 1:
                     continue
                 count = _walk(vertices, row, col, heading, arc)
+                right = allowances.patches[row + _RIGHT_ROWS[heading], col + _RIGHT_COLS[heading]]
+                left = allowances.patches[row + _RIGHT_ROWS[(heading + 3) & 3], col + _RIGHT_COLS[(heading + 3) & 3]]
                 first = 0
                 ends[0] = count - 1
                 pending = 1
                 while pending and count > 2:
                     last = ends[pending - 1]
-                    split = _split(vertices, arc, first, last, width, height, taken) if last > first + 1 else 0
+                    moved = _area_cut_off(arc, first, last)
+                    is_allowed = -allowances.pixels[left] <= moved <= allowances.pixels[right]
+                    split = 0
+                    if last > first + 1:
+                        split = _split(vertices, arc, first, last, width, height, is_allowed, taken)
                     if split:
                         ends[pending] = split
                         pending += 1
                         continue
+                    allowances.pixels[right] -= moved
+                    allowances.pixels[left] += moved
                     for between in range(first + 1, last):
                         dropped[arc[between, 0], arc[between, 1]] = True
                     first = last
@@ -100,9 +140,20 @@ def _walk(vertices: np.ndarray, row: int, col: int, heading: int, arc: np.ndarra
             heading = (heading + 1) & 3 if bits >> ((heading + 1) & 3) & 1 else (heading + 3) & 3
 
 
+@inlined
+def _area_cut_off(arc: np.ndarray, first: int, last: int) -> float:
+    """The pixels that a shortcut moves from the right of an arc to its left."""
+    twice_area = 0
+    for corner in range(first + 1, last):
+        y0, x0 = arc[corner, 0] - arc[first, 0], arc[corner, 1] - arc[first, 1]
+        y1, x1 = arc[corner + 1, 0] - arc[first, 0], arc[corner + 1, 1] - arc[first, 1]
+        twice_area += x0 * y1 - x1 * y0
+    return twice_area / 2
+
+
 @compiled
 def _split(
-    vertices: np.ndarray, arc: np.ndarray, first: int, last: int, width: float, height: float,
+    vertices: np.ndarray, arc: np.ndarray, first: int, last: int, width: float, height: float, is_allowed: bool,
     taken: set[int],
 ) -> int:  # fmt: skip
     """The corner at which a part of an arc must be split, or 0 if a straight line now stands for it."""
@@ -118,7 +169,7 @@ def _split(
         squared_distance = (x - along * across) ** 2 + (y - along * down) ** 2
         if squared_distance > most:
             farthest, most = corner, squared_distance
-    if most > 1 + 1e-9:
+    if most > 1 + 1e-9 or not is_allowed:
         return farthest
     one = arc[first, 0] * vertices.shape[1] + arc[first, 1]
     other = arc[last, 0] * vertices.shape[1] + arc[last, 1]
