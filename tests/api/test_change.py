@@ -298,3 +298,10 @@ def test_maps_that_cannot_be_compared(dates):
 def test_it_starts_without_torch_or_numba():
     code = "import sys, torchrs; torchrs.change('a.tif', 'b.tif', 'c.tif'); print({'torch', 'numba'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_new_diagonal_road_stays_only_with_corners_connected():
+    write_map("a.tif", np.ones((30, 30), np.uint8), NAMES)
+    write_map("b.tif", 1 + 2 * np.eye(30, dtype=np.uint8), NAMES)
+    assert torchrs.change("a.tif", "b.tif", min_area="9px").changed_area == 0
+    assert torchrs.change("a.tif", "b.tif", min_area="9px", connectivity=8).changed_area == pytest.approx(0.3)

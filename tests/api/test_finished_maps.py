@@ -313,3 +313,16 @@ def test_other_kinds_of_method_are_validated_with_the_sieve(job, method):
     options = {"method": method, "per_class": 60, "folds": 2}
     plain, clean = (torchrs.train(image, labels, min_area=limit, **options) for limit in (None, "200px"))
     assert clean.validation.overall > plain.validation.overall
+
+
+def test_a_model_keeps_its_connectivity_and_predict_can_replace_it(plain, sieved):
+    diagonal = torchrs.sieve("plain.tif", min_area="9px", connectivity=8)
+    assert (diagonal != sieved).any()
+    training = "noisy.tif", "--labels", "labels.gpkg", "--field", "id", "--method", "mlc", "--min-area", "9px"
+    assert "9px (8-connected)" in run("train", *training, "--connectivity", "8", "-o", "eight").stdout
+    run("classify", *training, "--connectivity", "8", "-o", "map.tif")
+    np.testing.assert_array_equal(read_raster("map.tif")[0], diagonal)
+    for options, expected in [({}, diagonal), ({"min_area": "900m2"}, diagonal), ({"connectivity": 4}, sieved)]:
+        np.testing.assert_array_equal(torchrs.predict("eight", "noisy.tif", **options), expected)
+    refusal = run(*PREDICT, "--connectivity", "8", "-o", "other.tif", status=1)
+    assert "--connectivity cannot be used without --min-area" in refusal.stderr

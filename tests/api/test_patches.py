@@ -289,7 +289,9 @@ def test_a_name_that_looks_like_an_archives_member_touches_no_other_file(codes, 
 def test_simplifying_takes_no_polygon_under_the_smallest_area(codes, seed, monkeypatch):
     monkeypatch.setattr(polygons, "_BAND_PIXELS", 0)
     monkeypatch.setattr(polygons, "_LEAST_BAND_ROWS", [5, 16, 99][seed % 3])
-    crs, transform = [("EPSG:32633", Affine(10, 0, 5e5, 0, -10, 4e6)), ("EPSG:4326", Affine(2e-4, 0, 9, 0, -1e-4, 60))][seed % 2]
+    crs, transform = [("EPSG:32633", Affine(10, 0, 5e5, 0, -10, 4e6)), ("EPSG:4326", Affine(2e-4, 0, 9, 0, -1e-4, 60))][
+        seed % 2
+    ]
     noise = np.random.default_rng(seed).integers(1, 4, (70, 90), np.uint8)
     write_raster("noise.tif", noise, crs, transform)
     torchrs.polygonise("noise.tif", "exact.gpkg", min_area="0.12ha")

@@ -56,7 +56,9 @@ def test_any_strips_give_the_result_of_the_definition(seed, connectivity, monkey
     expected = by_definition(codes, least, connectivity)
     for rows in (1, 2, 7, 100):
         monkeypatch.setattr(runs, "_STRIP_PIXELS", rows * codes.shape[1])
-        np.testing.assert_array_equal(sieve_array(codes, codes > 0, f"{least}px", None, connectivity), expected)
+        np.testing.assert_array_equal(
+            sieve_array(codes, codes > 0, MinArea.parse(f"{least}px", connectivity)), expected
+        )
 
 
 def test_strips_that_wait_on_disk_give_the_same_map(monkeypatch):
@@ -106,7 +108,7 @@ def test_a_patch_of_exactly_the_limit_stays(size, area):
 def test_a_diagonal_road_stays_only_with_corners_connected():
     codes = 1 + np.eye(20, dtype=np.uint8)
     assert (sieve_array(codes, codes > 0, "9px") == 1).all()
-    np.testing.assert_array_equal(sieve_array(codes, codes > 0, "9px", connectivity=8), codes)
+    np.testing.assert_array_equal(sieve_array(codes, codes > 0, MinArea.parse("9px", 8)), codes)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def change(
     output: PathLike | None = None,
     *,
     min_area: str | None = None,
+    connectivity: int | None = None,
     legend: LegendSource = None,
     report: PathLike | None = None,
     scene: "Image | None" = None,
@@ -56,7 +57,7 @@ def change(
 
     The errors of the two maps add up. For an area with an interval, use `stratify` and `assess` on the output.
     """
-    smallest = None if min_area is None else MinArea.parse(min_area)
+    smallest = MinArea.optional(min_area, connectivity)
     options = GeoTiffOptions(creation_options or {}, cog, overwrite)
     is_raster = output is not None and not is_polygons(output)
     if is_raster:

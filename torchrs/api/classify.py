@@ -42,6 +42,7 @@ def classify(
     folds: int = 5,
     smooth: str | None = None,
     min_area: str | None = None,
+    connectivity: int | None = None,
     simplify: float | str | None = None,
     proba: PathLike | None = None,
     confidence: PathLike | None = None,
@@ -83,7 +84,7 @@ def classify(
         resolution=resolution, mosaic=mosaic, series=series, composite=composite, any_names=any_names,
     )  # fmt: skip
     labelling = {"labels": labels, "field": field, "layer": layer, "legend": legend, "per_class": per_class}
-    smallest = MinArea.optional(min_area)
+    smallest = MinArea.optional(min_area, connectivity)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
     options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)

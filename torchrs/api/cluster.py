@@ -49,6 +49,7 @@ def cluster(
     per_class: int | None = None,
     smooth: str | None = None,
     min_area: str | None = None,
+    connectivity: int | None = None,
     simplify: float | str | None = None,
     proba: PathLike | None = None,
     confidence: PathLike | None = None,
@@ -90,7 +91,7 @@ def cluster(
     )  # fmt: skip
     labelling = LabelOptions(labels, field, layer, legend, per_class)
     smoothing, others = read_smoothing(smooth, params, seed)
-    smallest = MinArea.optional(min_area)
+    smallest = MinArea.optional(min_area, connectivity)
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
     options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)

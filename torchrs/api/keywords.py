@@ -54,6 +54,8 @@ MEANINGS = {
     "confidence": "a GeoTIFF for the probability of the class that the map has.",
     "alpha": "the alpha-cut that brackets a fuzzy method's areas; by default 0.25.",
     "min_area": 'the smallest patch, with its unit: "0.5ha", "500m2" or "9px". Smaller ones join their neighbours.',
+    "connectivity": "4, the default, if the pixels of a patch must share an edge, or 8 if a corner is enough. 8 keeps"
+    " thin diagonal lines, whose polygons are then smaller than `min_area`.",
     "simplify": 'how far outlines may move to lose their steps: metres, or pixels as "2px". Shared edges stay shared.',
     "creation_options": "GDAL's creation options for the GeoTIFFs.",
     "cog": "write Cloud Optimised GeoTIFFs, with overviews.",

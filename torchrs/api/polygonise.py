@@ -19,6 +19,7 @@ def polygonise(
     output: PathLike,
     *,
     min_area: str | None = None,
+    connectivity: int | None = None,
     simplify: float | str | None = None,
     legend: LegendSource = None,
     overwrite: bool = False,
@@ -26,7 +27,7 @@ def polygonise(
     memory: int | str | None = None,
 ) -> PatchResult:
     """Write a valid polygon for each patch of a map, with its code, name and area, and in a GeoPackage a style."""
-    smallest = MinArea.optional(min_area)
+    smallest = MinArea.optional(min_area, connectivity)
     tolerance = None if simplify is None else Tolerance.parse(simplify)
     check_vector_name(output)
     inputs = [*own_files(map), *own_files(legend)]

@@ -46,6 +46,7 @@ def predict(
     params: Parameters | None = None,
     smooth: str | None = None,
     min_area: str | None = None,
+    connectivity: int | None = None,
     simplify: float | str | None = None,
     format: str | None = None,
     proba: PathLike | None = None,
@@ -103,7 +104,9 @@ def predict(
         options = MapOptions(*many.first_files, alpha, geotiff, run, simplify)
         with limits(threads, memory):
             return many.run(
-                _with_min_area(_prepared(model, options, smooth, params, seed), min_area), options, reporting
+                _with_min_area(_prepared(model, options, smooth, params, seed), min_area, connectivity),
+                options,
+                reporting,
             )
 
     refuse_unused("unless the output is a folder. The ending of a file's name gives its format", format=format)
@@ -114,14 +117,16 @@ def predict(
             refuse_unused("for a lazy map, whose threads are Dask's", threads=threads)
         with reporting.claim(opened, options.paths, [*opened.files, *inputs]):
             announce_device(run.describe(opened))
-            trained = _with_min_area(_prepared(model, options, smooth, params, seed), min_area)
+            trained = _with_min_area(_prepared(model, options, smooth, params, seed), min_area, connectivity)
             return reporting.map_and_report(trained, trained.bands.match(opened), options)
 
 
-def _with_min_area(model: Model, min_area: str | None) -> Model:
+def _with_min_area(model: Model, min_area: str | None, connectivity: int | None) -> Model:
     """The model with the smallest patch that is asked for. Its validation describes maps with its own limit only."""
-    smallest = MinArea.optional(min_area)
-    if min_area is None or smallest == model.min_area:
+    smallest = MinArea.optional(model.min_area if min_area is None else min_area, connectivity)
+    if smallest and model.min_area and connectivity is None:
+        smallest = replace(smallest, diagonal=model.min_area.diagonal)
+    if smallest == model.min_area:
         return model
     return replace(model, min_area=smallest, validation=None)
 

@@ -8,7 +8,7 @@ from torchrs.api.running import limits
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike, claim_outputs
 from torchrs.patches.maps import PatchResult, write_sieved
-from torchrs.patches.sieve import check_connectivity, sieve_array
+from torchrs.patches.sieve import sieve_array
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import own_files
 from torchrs.raster.legend import LegendSource, read_legend
@@ -23,15 +23,13 @@ from torchrs.tiles.reading import read_window
     map="a raster of class codes: a path, or a map in memory.",
     output="the GeoTIFF to write. Without it the map is returned instead: as the kind of object that it was given"
     " as, or for a file or a dataset as a NumPy array.",
-    connectivity="4 if the pixels of a patch must share an edge, or 8 if a corner is enough. 8 keeps thin diagonal"
-    " lines, whose polygons are then smaller than `min_area`.",
 )
 def sieve(
     map: Data,
     output: PathLike | None = None,
     *,
     min_area: str,
-    connectivity: int = 4,
+    connectivity: int | None = None,
     legend: LegendSource = None,
     creation_options: Mapping[str, Any] | None = None,
     cog: bool = False,
@@ -43,8 +41,7 @@ def sieve(
 
     Nodata stays nodata, and so a small patch with only nodata around it stays too.
     """
-    smallest = MinArea.parse(min_area)
-    check_connectivity(connectivity)
+    smallest = MinArea.parse(min_area, connectivity)
     check_geotiff_names(output)
     options = GeoTiffOptions(creation_options or {}, cog, overwrite)
     with limits(threads, memory), claim_outputs([output], overwrite, [*own_files(map), *own_files(legend)]):
@@ -55,14 +52,14 @@ def sieve(
                 "without a file to write", legend=legend, creation_options=options.creation, cog=cog,
                 overwrite=overwrite,
             )  # fmt: skip
-            return _in_memory(map, raster, smallest, connectivity)
+            return _in_memory(map, raster, smallest)
         full_legend = raster.described().updated(read_legend(legend))
-        return write_sieved(raster, output, full_legend, smallest, options, connectivity)
+        return write_sieved(raster, output, full_legend, smallest, options)
 
 
-def _in_memory(given: Data, raster: CodeRaster, min_area: MinArea, connectivity: int) -> Any:
+def _in_memory(given: Data, raster: CodeRaster, min_area: MinArea) -> Any:
     codes, has_code = read_window(raster, raster.grid.extent)
     if not has_code.any():
         raise TorchrsError(f"{raster} has no classified pixel.")
-    merged = sieve_array(codes, has_code, min_area, raster.grid, connectivity)
+    merged = sieve_array(codes, has_code, min_area, raster.grid)
     return with_codes(given, raster, merged, has_code)

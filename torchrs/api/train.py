@@ -40,6 +40,7 @@ def train(
     folds: int = 5,
     smooth: str | None = None,
     min_area: str | None = None,
+    connectivity: int | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     bands: Sequence[int | str] | None = None,
@@ -71,7 +72,7 @@ def train(
     )  # fmt: skip
     labelling = {"labels": labels, "field": field, "layer": layer, "legend": legend, "per_class": per_class}
     check_folds(folds)
-    smallest = MinArea.optional(min_area)
+    smallest = MinArea.optional(min_area, connectivity)
     if output is None:
         refuse_unused("without an output", overwrite=overwrite)
     with limits(threads, memory):

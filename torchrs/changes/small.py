@@ -70,7 +70,7 @@ def without_small_patches(
 
 
 def _measure(strips: Iterable[Runs], grid: Grid, min_area: MinArea, storage: BlockStorage) -> Iterator[_Measured]:
-    labeller = Labeller(grid.cols)
+    labeller = Labeller(grid.cols, min_area.diagonal)
     carried_shares = np.empty(0)
     for runs in strips:
         labelled = labeller.label(runs)

@@ -21,7 +21,7 @@ _COLUMNS = ("before", "after", "gain", "loss", "net")
 @click.option("-o", "--output", metavar="TIF|GPKG", help="The from-to map to write, as a raster or as polygons.")
 @options.overwrite
 @click.option("--min-area", metavar="AREA", help="Count smaller patches of change as unchanged: 0.5ha, 500m2 or 9px.")
-@options.combine(options.legend, options.report)
+@options.combine(options.connectivity, options.legend, options.report)
 @click.option(
     "--image", "scene", multiple=True, metavar="IMAGE", callback=lambda _, __, paths: list(paths),
     help="The image that the report shows under the change. Repeatable, for its bands.",

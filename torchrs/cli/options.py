@@ -199,11 +199,18 @@ simplify = click.option(
 )
 
 
+connectivity = click.option(
+    "--connectivity", type=click.Choice([4, 8]),
+    help="With 8, pixels that touch at a corner are one patch, which keeps thin diagonal lines.  [default: 4]",
+)  # fmt: skip
+
+
 def min_area(required: bool = False) -> Decorator:
-    return click.option(
+    area = click.option(
         "--min-area", required=required, metavar="AREA",
         help="Merge smaller patches into their neighbours, as 0.5ha, 500m2 or 9px.",
     )  # fmt: skip
+    return combine(area, connectivity)
 
 
 mapping = combine(

@@ -10,10 +10,6 @@ from torchrs.cli import options, patches, printing
 @click.argument("map")
 @options.min_area(required=True)
 @options.output("TIF")
-@click.option(
-    "--connectivity", type=click.Choice([4, 8]), default=4, show_default=True,
-    help="With 8, pixels that touch at a corner are one patch, which keeps thin diagonal lines.",
-)  # fmt: skip
 @options.combine(options.legend, options.geotiff, options.limits, options.as_json)
 def sieve(as_json: bool, **settings: Any) -> None:
     """Merge a map's small patches into their neighbours."""

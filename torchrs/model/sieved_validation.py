@@ -70,7 +70,7 @@ def sieved_validation(
             opinions = _in_parts(partial(opinion, split), probes, a_test, most_probes)
             finished = finish_sheet(opinions, to_tensor(numbers, opinions.shares.device), context, smoother, bands)
             positions = to_numpy(finished.winners)
-            merged = sieve_by_shares(positions, positions >= 0, sheet.shares(min_area, grids))
+            merged = sieve_by_shares(positions, positions >= 0, sheet.shares(min_area, grids), min_area.diagonal)
             for window, place in zip(batch, sheet.places, strict=True):
                 rows = samples.pixels.rows[window.tests] - window.tile.row
                 cols = samples.pixels.cols[window.tests] - window.tile.col

@@ -50,7 +50,7 @@ class PatchResult:
 
 @contextmanager
 def read_strips(
-    raster: CodeRaster, min_area: MinArea | None, before: ClassTotals, connectivity: int = 4, folder: Path | None = None
+    raster: CodeRaster, min_area: MinArea | None, before: ClassTotals, folder: Path | None = None
 ) -> Iterator[Iterator[Runs]]:
     """Yield a map's strips from the top. With `min_area` they are sieved, and `before` is filled before they come.
 
@@ -75,7 +75,7 @@ def read_strips(
             yield strips
             return
         min_area.check(grid)
-        merged = stack.enter_context(sieved(strips, grid, min_area, connectivity, folder))
+        merged = stack.enter_context(sieved(strips, grid, min_area, folder))
         reading.close()
         report = stack.enter_context(job("Writing", grid.rows))
 
@@ -100,18 +100,13 @@ def _can_overlap(windows: list[Tile]) -> bool:
 
 
 def write_sieved(
-    raster: CodeRaster,
-    path: PathLike,
-    legend: Legend,
-    min_area: MinArea,
-    options: GeoTiffOptions,
-    connectivity: int = 4,
+    raster: CodeRaster, path: PathLike, legend: Legend, min_area: MinArea, options: GeoTiffOptions
 ) -> PatchResult:
     """Write a map without its small patches as a GeoTIFF. The legend need not have every code of the map."""
     grid = raster.grid
     before = ClassTotals()
     after = ClassTotals()
-    with read_strips(raster, min_area, before, connectivity, Path(path).resolve().parent) as strips:
+    with read_strips(raster, min_area, before, Path(path).resolve().parent) as strips:
         refuse_empty(raster, before)
         legend = legend.only({*raster.legend.codes, *before.pixels})
         dtype, nodata = map_type_like(raster, legend.codes)
@@ -152,12 +147,8 @@ def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals
         if after.polygons:
             row["polygons"] = after.polygons[code]
         classes.append(row)
-    warn_of_lost_classes(legend, before, after)
-    return PatchResult(os.fspath(path), unit, classes, grid.extent.pixels - after.pixels.total())
-
-
-def warn_of_lost_classes(legend: Legend, before: ClassTotals, after: ClassTotals) -> None:
     warn_of_lost_pixels(legend, before.pixels, after.pixels)
+    return PatchResult(os.fspath(path), unit, classes, grid.extent.pixels - after.pixels.total())
 
 
 def warn_of_lost_pixels(legend: Legend, before: Mapping[int, int], after: Mapping[int, int]) -> None:
@@ -168,5 +159,5 @@ def warn_of_lost_pixels(legend: Legend, before: Mapping[int, int], after: Mappin
         names = ", ".join(f"class {legend.title(code)}" for code in lost[:_MOST_NAMED])
         log.warning(
             f"Merging small patches took over half of {names}{others}."
-            " A scattered class, or a thin one such as roads, needs a smaller limit."
+            " A scattered class, or a thin one such as roads, needs a smaller limit or --connectivity 8."
         )

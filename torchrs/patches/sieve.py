@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrs.core.budget import host_budget
-from torchrs.core.errors import TorchrsError
 from torchrs.patches.labelling import Labeller, renumbered
 from torchrs.patches.merging import Patches, find_borders, merge, unsettled_borders
 from torchrs.patches.runs import NO_CODE, Runs, runs_in
@@ -29,35 +28,27 @@ _HELD_BYTES = 128 << 20
 _Shares = Callable[[Tile], np.ndarray]
 
 
-def check_connectivity(connectivity: int) -> None:
-    if connectivity not in (4, 8):
-        raise TorchrsError(f"`connectivity` must be 4 or 8, not {connectivity!r}.")
-
-
 def sieve_array(
-    codes: np.ndarray,
-    has_code: np.ndarray,
-    min_area: MinArea | str,
-    grid: Grid | None = None,
-    connectivity: int = 4,
+    codes: np.ndarray, has_code: np.ndarray, min_area: MinArea | str, grid: Grid | None = None
 ) -> np.ndarray:
     """A copy of (rows, cols) codes with the small patches merged. Pixels without a code keep their values.
 
     An area on the ground needs the array's `grid`. For a window of a scene, that is `scene.grid.part(window)`.
     """
     grid = grid or Grid(*codes.shape)
-    return _sieve_array(codes, has_code, partial(MinArea.parse(min_area).shares, grid), connectivity)
+    smallest = MinArea.parse(min_area)
+    return _sieve_array(codes, has_code, partial(smallest.shares, grid), smallest.diagonal)
 
 
-def sieve_by_shares(codes: np.ndarray, has_code: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def sieve_by_shares(codes: np.ndarray, has_code: np.ndarray, shares: np.ndarray, diagonal: bool) -> np.ndarray:
     """As `sieve_array`, given the (rows, cols) share of the smallest patch that each pixel covers."""
-    return _sieve_array(codes, has_code, lambda strip: shares[strip.row : strip.bottom], 4)
+    return _sieve_array(codes, has_code, lambda strip: shares[strip.row : strip.bottom], diagonal)
 
 
-def _sieve_array(codes: np.ndarray, has_code: np.ndarray, shares: _Shares, connectivity: int) -> np.ndarray:
+def _sieve_array(codes: np.ndarray, has_code: np.ndarray, shares: _Shares, diagonal: bool) -> np.ndarray:
     extent = Tile(0, 0, *codes.shape)
     result = codes.copy()
-    with _sieved(runs_in(extent, Codes(codes, has_code)), extent, shares, connectivity, None) as merged:
+    with _sieved(runs_in(extent, Codes(codes, has_code)), extent, shares, diagonal, None) as merged:
         for runs in merged:
             part = runs.tile.within(extent)
             np.copyto(result[part], runs.painted(codes.dtype, 0), where=has_code[part])
@@ -65,22 +56,21 @@ def _sieve_array(codes: np.ndarray, has_code: np.ndarray, shares: _Shares, conne
 
 
 def sieved(
-    strips: Iterable[Runs], grid: Grid, min_area: MinArea, connectivity: int = 4, folder: Path | None = None
+    strips: Iterable[Runs], grid: Grid, min_area: MinArea, folder: Path | None = None
 ) -> AbstractContextManager[Iterator[Runs]]:
     """Take in all the strips of a map from the top, and then yield them again with the small patches merged.
 
     What exceeds the memory waits in `folder`, or without one in the system's folder for temporary files.
     """
-    return _sieved(strips, grid.extent, partial(min_area.shares, grid), connectivity, folder)
+    return _sieved(strips, grid.extent, partial(min_area.shares, grid), min_area.diagonal, folder)
 
 
 @contextmanager
 def _sieved(
-    strips: Iterable[Runs], extent: Tile, shares: _Shares, connectivity: int, folder: Path | None
+    strips: Iterable[Runs], extent: Tile, shares: _Shares, diagonal: bool, folder: Path | None
 ) -> Iterator[Iterator[Runs]]:
-    check_connectivity(connectivity)
     with BlockStorage(host_budget(_HELD_BYTES), folder) as storage:
-        sieve = _Sieve(extent, shares, diagonal=connectivity == 8)
+        sieve = _Sieve(extent, shares, diagonal)
         held = [sieve.add(runs).kept_in(storage) for runs in strips]
         # The last strip settles what the one before left open, and so on up to the first.
         later = np.empty(0, np.int32)

@@ -75,7 +75,9 @@ def dropped_vertices(band: Codes, width: float, height: float, shares: np.ndarra
 
 
 @compiled
-def _simplify(vertices: np.ndarray, corners: np.ndarray, width: float, height: float, allowances: _Allowances) -> np.ndarray:
+def _simplify(
+    vertices: np.ndarray, corners: np.ndarray, width: float, height: float, allowances: _Allowances
+) -> np.ndarray:
     """`corners` are the (row, col) of every corner and junction."""
     dropped = np.zeros(vertices.shape, np.bool_)
     arc = np.empty((len(corners) + 1, 2), np.int64)

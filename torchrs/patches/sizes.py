@@ -4,15 +4,16 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 
-from torchrs.core.errors import TorchrsError
+from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.projection import Ellipsoid, project
 
+_DIAGONAL = " (8-connected)"
 _PIXELS = "px|pix|pixels?|cells?"
 _METRE = "m|metres?|meters?"
 _KILOMETRE = "km|kilometres?|kilometers?"
@@ -31,26 +32,35 @@ class MinArea:
 
     amount: float  # pixels or square metres
     in_pixels: bool
+    diagonal: bool = False  # whether pixels that touch only at a corner are of one patch
 
     @classmethod
-    def parse(cls, text: "str | MinArea") -> "MinArea":
+    def parse(cls, text: "str | MinArea", connectivity: int | None = None) -> "MinArea":
+        if connectivity not in (None, 4, 8):
+            raise TorchrsError(f"`connectivity` must be 4 or 8, not {connectivity!r}.")
+        if connectivity is not None:
+            return replace(cls.parse(text), diagonal=connectivity == 8)
         if isinstance(text, MinArea):
             return text
-        size = _parse(text, _SQUARE_METRES)
+        size = _parse(str(text).removesuffix(_DIAGONAL), _SQUARE_METRES)
         if size is None:
             raise TorchrsError(
                 f"`min_area` must be an area above 0 with its unit, such as 0.5ha, 500m2 or 9px; not {text!r}."
             )
-        return cls(*size)
+        return cls(*size, str(text).endswith(_DIAGONAL))
 
     @classmethod
-    def optional(cls, text: "str | MinArea | None") -> "MinArea | None":
+    def optional(cls, text: "str | MinArea | None", connectivity: int | None = None) -> "MinArea | None":
         """As `parse`; but None and "none" ask for no smallest patch."""
-        return None if text is None or str(text).lower() == "none" else cls.parse(text)
+        if text is None or str(text).lower() == "none":
+            refuse_unused("without `min_area`", connectivity=connectivity)
+            return None
+        return cls.parse(text, connectivity)
 
     def __str__(self) -> str:
         """Text that `parse` reads as exactly this area."""
-        return f"{self.amount!r}".removesuffix(".0") + ("px" if self.in_pixels else "m2")
+        size = f"{self.amount!r}".removesuffix(".0") + ("px" if self.in_pixels else "m2")
+        return size + _DIAGONAL if self.diagonal else size
 
     def check(self, grid: Grid) -> None:
         """Refuse a grid on which this area cannot be measured."""
