@@ -75,7 +75,7 @@ def dates():
 @pytest.fixture
 def thin_strips(monkeypatch):
     """Windows of 8 rows, of which only the first few are held, in strips of 2."""
-    monkeypatch.setattr("torchrs.changes.overlay._WINDOW_PIXELS", 800)
+    monkeypatch.setattr("torchrs.patches.runs._WINDOW_PIXELS", 800)
     monkeypatch.setattr("torchrs.changes.overlay._CHUNK_PIXELS", 200)
     monkeypatch.setattr("torchrs.changes.overlay._HELD_BYTES", 7000)
     monkeypatch.setattr("torchrs.changes.small._HELD_BYTES", 3000)
@@ -269,7 +269,7 @@ def test_names_stay_text(dates):
     ("words", "message"),
     [
         (("-o", "a.tif", "--overwrite"), "also an input"),
-        (("-o", "c.shp"), "or in .gpkg"),
+        (("-o", "c.kml"), "or in .gpkg"),
         (("-o", "c.gpkg", "--cog"), "--cog cannot be used"),
         (("--image", "a.tif"), "--image cannot be used"),
         (("--report", "c.html", "--rgb", "1,1,1"), "--rgb cannot be used"),
@@ -305,3 +305,13 @@ def test_a_new_diagonal_road_stays_only_with_corners_connected():
     write_map("b.tif", 1 + 2 * np.eye(30, dtype=np.uint8), NAMES)
     assert torchrs.change("a.tif", "b.tif", min_area="9px").changed_area == 0
     assert torchrs.change("a.tif", "b.tif", min_area="9px", connectivity=8).changed_area == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("output", ["c.shp", "c.fgb", "c.geojson"])
+@pytest.mark.usefixtures("dates")
+def test_change_is_written_in_the_other_vector_formats(output):
+    done = run("change", "a.tif", "b.tif", "--min-area", "none", "-o", output, "--json")
+    _, _, _, (codes, _, areas) = pyogrio.raw.read(output)
+    for row in json.loads(done.stdout)["transitions"]:
+        assert areas[codes == row["code"]].sum() / 10_000 == pytest.approx(row["area"])
+    assert "torchrs stratify change.tif" in done.stderr

@@ -23,7 +23,7 @@ from speckle import random_map
 import torchrs
 from torchrs import TorchrsError
 from torchrs.mapping.classes import TileClassifier
-from torchrs.patches import maps, polygons, runs
+from torchrs.patches import polygons, runs
 from torchrs.patches.polygons import Polygons
 from torchrs.patches.sieve import sieve_array
 from torchrs.raster.grid import Grid
@@ -39,7 +39,7 @@ LEGEND = Legend.of(dict(enumerate([*NAMES, "a\x01b"], 1)), {1: "#010203", 2: "#0
 def codes(tmp_path, monkeypatch):
     """The codes of map.tif, which has a legend and nodata, and is read in several windows of several strips."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(maps, "_WINDOW_PIXELS", 3000)
+    monkeypatch.setattr(runs, "_WINDOW_PIXELS", 3000)
     monkeypatch.setattr(runs, "_STRIP_PIXELS", 1000)
     codes = random_map(1, shape=(70, 90))
     with rasterio.open(write_raster("plain.tif", codes, nodata=0)) as dataset:

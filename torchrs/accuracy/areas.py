@@ -12,7 +12,7 @@ from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import CodeRaster
 from torchrs.tiles.reading import read
 
-_HECTARE = 10_000
+HECTARE = 10_000
 
 
 def area_unit(grid: Grid) -> str:
@@ -49,7 +49,7 @@ def areas_inside(grid: Grid, tile: Tile, masks: Any, library: ModuleType = np) -
 
 def _in_area_unit(grid: Grid, tile: Tile) -> np.ndarray:
     areas = grid.pixel_areas(tile)
-    return np.ones(tile.rows) if areas is None else areas / _HECTARE
+    return np.ones(tile.rows) if areas is None else areas / HECTARE
 
 
 def _on_host(values: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchrs.api.keywords import documented
 from torchrs.api.running import limits
-from torchrs.changes.maps import is_polygons, map_change
+from torchrs.changes.maps import map_change
 from torchrs.changes.table import ChangeResult
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike, claim_outputs
@@ -18,7 +18,7 @@ from torchrs.raster.datasets import own_files
 from torchrs.raster.legend import LegendSource, read_legend
 from torchrs.raster.maps import open_map
 from torchrs.raster.objects import Data, as_raster
-from torchrs.raster.outputs.geotiff import GeoTiffOptions, check_geotiff_names
+from torchrs.raster.outputs.geotiff import GeoTiffOptions, is_geotiff_name
 
 # Only a report needs a scene, and the other runs do not wait for its modules.
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @documented(
     before="the earlier map, a raster of class codes: a path, or a map in memory.",
     after="the later map. It may have another CRS, pixel size or extent.",
-    output="the from-to map to write, as a GeoTIFF or as polygons in a GeoPackage. Without it only areas are measured.",
+    output="the from-to map to write, as a GeoTIFF or as polygons in a vector file. Without it only areas are measured.",
     min_area='the smallest patch of change, with its unit: "0.5ha", "500m2" or "9px". Smaller ones count as unchanged.',
     legend="names and colours for a map that has no names, or else for both: {code: name}, or a CSV file with the"
     " columns code, name and optionally colour.",
@@ -59,10 +59,9 @@ def change(
     """
     smallest = MinArea.optional(min_area, connectivity)
     options = GeoTiffOptions(creation_options or {}, cog, overwrite)
-    is_raster = output is not None and not is_polygons(output)
-    if is_raster:
-        _check_name(output)
-    else:
+    is_raster = output is not None and is_geotiff_name(output)
+    further_files = [] if output is None or is_raster else _further_vector_files(output)
+    if not is_raster:
         refuse_unused("without a GeoTIFF to write", creation_options=options.creation, cog=cog)
     if report is None:
         refuse_unused("without a report", scene=scene, rgb=rgb, command=command)
@@ -74,7 +73,7 @@ def change(
     with limits(threads, memory), ExitStack() as stack:
         backdrop = None if report is None else _backdrop(after if scene is None else scene, rgb)
         inputs = [*own_files(before), *own_files(after), *own_files(legend), *(backdrop.files if backdrop else ())]
-        stack.enter_context(claim_outputs([output, report], overwrite, inputs))
+        stack.enter_context(claim_outputs([output, *further_files, report], overwrite, inputs))
         maps = open_map(as_raster(before, "the earlier map")), open_map(as_raster(after, "the later map"))
         for raster in maps:
             raster.point_out_nodata()
@@ -92,11 +91,15 @@ def change(
     return result
 
 
-def _check_name(output: PathLike | None) -> None:
-    try:
-        check_geotiff_names(output)
-    except TorchrsError:
-        raise TorchrsError(f"{output} should end in .tif for a raster, or in .gpkg for polygons.") from None
+def _further_vector_files(output: PathLike) -> list[Path]:
+    """Check the name of a file of polygons, and give those that are written with it."""
+    # This imports Numba, which a run that writes a raster does not wait for.
+    from torchrs.raster.outputs.vectors import ENDINGS, check_vector_name, companions, is_vector_name
+
+    if not is_vector_name(output):
+        raise TorchrsError(f"{output} should end in .tif for a GeoTIFF, or in {ENDINGS} for polygons.")
+    check_vector_name(output)
+    return companions(output)
 
 
 def _backdrop(source: "Image", rgb: Sequence[int] | None) -> "Scene":

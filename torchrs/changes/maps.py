@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
-from torchrs.accuracy.areas import area_unit
+from torchrs.accuracy.areas import HECTARE, area_unit
 from torchrs.accuracy.matching import Pairs
 from torchrs.changes.matching import shared_classes
 from torchrs.changes.overlay import Amount, Overlay
@@ -26,14 +27,9 @@ from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster, Codes
 from torchrs.raster.outputs.base import Output
-from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, map_type
+from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, is_geotiff_name, map_type
 
 log = logging.getLogger("torchrs")
-_HECTARE = 10_000
-
-
-def is_polygons(path: PathLike | None) -> bool:
-    return path is not None and os.fspath(path).lower().endswith(".gpkg")
 
 
 def map_change(
@@ -63,7 +59,8 @@ def map_change(
         planes = overlay.painted(codes, *storage)
         if min_area is not None:
             amounts = {}
-            planes = _sieved(planes, overlay, storage, transitions, min_area, amounts)
+            folder = Path(paths[0]).resolve().parent if paths else None
+            planes = _sieved(planes, overlay, storage, transitions, min_area, folder, amounts)
         _write([_output(path, grid, legend, options) for path in paths], overlay.windows, planes)
     if paths and len(amounts) > MAX_CLASSES:
         log.warning(f"The map has {len(amounts):,} classes, and assess and reports take at most {MAX_CLASSES}.")
@@ -86,7 +83,7 @@ def _changed_area(amounts: Mapping[int, Amount], transitions: Transitions) -> fl
 
 def _sieved(
     planes: Iterator[np.ndarray], overlay: Overlay, storage: tuple[str, int], transitions: Transitions,
-    min_area: MinArea, amounts: dict[int, Amount],
+    min_area: MinArea, folder: Path | None, amounts: dict[int, Amount],
 ) -> Iterator[np.ndarray]:  # fmt: skip
     """The windows without their small patches. After the last, `amounts` is filled with what they hold."""
     # These import Numba, which a run without a smallest patch does not wait for.
@@ -98,18 +95,18 @@ def _sieved(
     windows = zip(overlay.windows, planes, strict=True)
     strips = chain.from_iterable(runs_in(window, Codes(plane, plane != nodata)) for window, plane in windows)
     totals = ClassTotals()
-    with without_small_patches(strips, grid, transitions, min_area) as kept:
+    with without_small_patches(strips, grid, transitions, min_area, folder) as kept:
         for window in overlay.windows:
             parts = list(islice(kept, len(strips_of(window))))
             for runs in parts:
                 totals.add_runs(runs, grid)
             yield np.concatenate([runs.painted(*storage) for runs in parts])
-    scale = _HECTARE if area_unit(grid) == "ha" else 1
+    scale = HECTARE if area_unit(grid) == "ha" else 1
     amounts.update({code: Amount(pixels, totals.areas[code] / scale) for code, pixels in totals.pixels.items()})
 
 
 def _output(path: PathLike, grid: Grid, legend: Legend, options: GeoTiffOptions) -> Output:
-    if not is_polygons(path):
+    if is_geotiff_name(path):
         return GeoTiff(path, "map", grid, ["change"], legend, options)
     from torchrs.patches.polygons import Polygons
 
@@ -121,8 +118,7 @@ def _write(outputs: Sequence[Output], windows: Sequence[Tile], planes: Iterator[
         for output in outputs:
             output.write(window, {"map": plane[None]})
 
-    # SQLite's connections belong to one thread.
-    can_overlap = len(windows) > 1 and thread_count() > 1 and not any(is_polygons(one.path) for one in outputs)
+    can_overlap = len(windows) > 1 and thread_count() > 1
     with ExitStack() as stack:
         for output in outputs:
             stack.enter_context(output.open(windows[0].rows))

@@ -8,20 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchrs.accuracy.areas import HECTARE
 from torchrs.core.budget import host_budget
 from torchrs.core.errors import TorchrsError
-from torchrs.patches.runs import NO_CODE, Runs, strips_of
+from torchrs.patches.runs import NO_CODE, Runs, strips_of, windows_of
 from torchrs.raster.blocks import Window
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import CodeRaster, Codes
-from torchrs.raster.outputs.geotiff import BLOCK
 from torchrs.tiles.reading import read
 
 log = logging.getLogger("torchrs")
 # A key holds a byte for each map's class.
 _SLOTS = 256
 _KEYS = _SLOTS**2
-_WINDOW_PIXELS = 1 << 22
 # NumPy widens keys to 64 bits to count them or look them up. So many at a time stay in the processor's cache.
 _CHUNK_PIXELS = 1 << 17
 # So much of the overlay waits in memory until it is written. The rest is read again.
@@ -30,7 +29,6 @@ _HELD_BYTES = 512 << 20
 _FINER = 0.9
 # The grid is cut to the other map if that covers less than this share of it.
 _LEAST_COVER = 0.25
-_HECTARE = 10_000
 
 
 def common_grid(before: CodeRaster, after: CodeRaster) -> Grid:
@@ -118,10 +116,7 @@ class Overlay:
             raster.grid = self.grid
         self.needs = [*before.needs, *after.needs]
         self._slots = _Slots(before), _Slots(after)
-        rows = BLOCK
-        while rows > 1 and rows * self.grid.cols > _WINDOW_PIXELS:
-            rows //= 2
-        self.windows = strips_of(self.grid.extent, rows)
+        self.windows = windows_of(self.grid)
         self._held: list[Keys] = []
         self._keys: dict[tuple[int, int], int] = {}
 
@@ -160,9 +155,9 @@ class Overlay:
         if areas is None:
             return counts, counts
         if areas.ndim == 1 and not np.ptp(areas):
-            return counts, counts * (areas[0] / _HECTARE)
+            return counts, counts * (areas[0] / HECTARE)
         weights = np.broadcast_to(areas.reshape(strip.rows, -1), strip.shape)[is_shared].ravel()
-        return counts, np.bincount(keys, weights) / _HECTARE
+        return counts, np.bincount(keys, weights) / HECTARE
 
     def painted(self, codes: dict[tuple[int, int], int], dtype: str, nodata: int) -> Iterator[np.ndarray]:
         """Each window as (rows, cols), with a code for each pair that `measure` found."""

@@ -6,6 +6,7 @@ of change is undone, and only unchanged ground is sieved.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,10 +40,13 @@ class _Measured(NamedTuple):
 
 @contextmanager
 def without_small_patches(
-    strips: Iterable[Runs], grid: Grid, transitions: Transitions, min_area: MinArea
+    strips: Iterable[Runs], grid: Grid, transitions: Transitions, min_area: MinArea, folder: Path | None
 ) -> Iterator[Iterator[Runs]]:
-    """Take in all the strips of a from-to map from the top, and then yield them again."""
-    with BlockStorage(host_budget(_HELD_BYTES)) as storage:
+    """Take in all the strips of a from-to map from the top, and then yield them again.
+
+    What exceeds the memory waits in `folder`, as in `sieved`.
+    """
+    with BlockStorage(host_budget(_HELD_BYTES), folder) as storage:
         measured = list(_measure(strips, grid, min_area, storage))
         # The last strip settles what the one before left open, and so on up to the first.
         undone = []
@@ -65,7 +69,7 @@ def without_small_patches(
                 is_wanted = (codes != transitions.undone(codes.astype(np.int64))) == changed
                 yield Runs(tile, np.array(starts[:]), np.where(is_wanted, codes, np.int32(NO_CODE)))
 
-        with sieved(map(_joined, only(changed=False)), grid, min_area) as unchanged:
+        with sieved(map(_joined, only(changed=False)), grid, min_area, folder) as unchanged:
             yield map(_combined, unchanged, only(changed=True))
 
 

@@ -83,8 +83,10 @@ def _print_csv(summary: printing.Summary) -> None:
 
 
 def _advice(summary: printing.Summary) -> str:
+    from torchrs.raster.outputs.geotiff import is_geotiff_name
+
     path = summary["path"]
-    is_raster = path and not path.lower().endswith(".gpkg")
+    is_raster = path and is_geotiff_name(path)
     raster = shlex.quote(path) if is_raster else "change.tif"
     first = "" if is_raster else f" write the map with -o {raster}, and"
     return (

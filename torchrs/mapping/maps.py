@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from torchrs.accuracy.areas import area_unit
+from torchrs.accuracy.areas import HECTARE, area_unit
 from torchrs.core.errors import TorchrsError, check_number, refuse_unused
 from torchrs.core.estimator import Tags
 from torchrs.core.files import PathLike
@@ -26,7 +26,6 @@ from torchrs.raster.scenes.scene import Scene
 from torchrs.tiles.engine import Run, Totals, process
 
 _USUAL_ALPHA = 0.25
-_HECTARE = 10_000
 
 
 @dataclass(frozen=True)
@@ -222,7 +221,7 @@ def _result(path: str, device: str, task: TileClassifier, totals: Totals, polygo
 
 def _of_polygons(row: dict[str, Any], polygons: ClassTotals, unit: str) -> dict[str, Any]:
     """A class's row with the area of its polygons, which differs from that of its pixels if they are simplified."""
-    area = polygons.areas[row["code"]] / (_HECTARE if unit == "ha" else 1)
+    area = polygons.areas[row["code"]] / (HECTARE if unit == "ha" else 1)
     row = row | {"area": area, "polygons": polygons.polygons[row["code"]]}
     if "lower_area" in row:
         row |= {"lower_area": min(row["lower_area"], area), "upper_area": max(row["upper_area"], area)}

@@ -11,25 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from torchrs.accuracy.areas import area_unit
+from torchrs.accuracy.areas import HECTARE, area_unit
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.overlap import ahead, behind
 from torchrs.core.progress import job
 from torchrs.core.threads import thread_count
 from torchrs.patches.areas import ClassTotals
-from torchrs.patches.runs import Runs, runs_in, strips_of
+from torchrs.patches.runs import Runs, runs_in, strips_of, windows_of
 from torchrs.patches.sieve import sieved
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.legend import Legend
 from torchrs.raster.maps import CodeRaster
-from torchrs.raster.outputs.geotiff import BLOCK, GeoTiff, GeoTiffOptions, map_type_like
+from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, map_type_like
 from torchrs.tiles.reading import read
 
 log = logging.getLogger("torchrs")
-_HECTARE = 10_000
-_WINDOW_PIXELS = 1 << 22
 # A warning names so many of the classes that lose most of their area.
 _MOST_NAMED = 5
 
@@ -57,7 +55,7 @@ def read_strips(
     `folder` is where the sieve keeps what exceeds its memory.
     """
     grid = raster.grid
-    windows = _windows(grid)
+    windows = windows_of(grid)
     title = "Tracing polygons" if min_area is None else "Finding patches"
     with ExitStack() as stack:
         reading = stack.enter_context(ExitStack())
@@ -87,14 +85,6 @@ def read_strips(
         yield reported()
 
 
-def _windows(grid: Grid) -> list[Tile]:
-    """What is read and written at a time: a row of a GeoTIFF's blocks, or for a very wide map an even part of one."""
-    rows = BLOCK
-    while rows > 1 and rows * grid.cols > _WINDOW_PIXELS:
-        rows //= 2
-    return strips_of(grid.extent, rows)
-
-
 def _can_overlap(windows: list[Tile]) -> bool:
     return len(windows) > 1 and thread_count() > 1
 
@@ -113,7 +103,7 @@ def write_sieved(
         output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
         # No journal is kept, so nothing would clear away a resume folder.
         output.is_resumable = False
-        windows = _windows(grid)
+        windows = windows_of(grid)
 
         def write_window(window: Tile, parts: list[Runs]) -> None:
             output.write(window, {"map": np.concatenate([runs.painted(dtype, nodata) for runs in parts])[None]})
@@ -136,7 +126,7 @@ def refuse_empty(raster: CodeRaster, totals: ClassTotals) -> None:
 
 def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals, after: ClassTotals) -> PatchResult:
     unit = area_unit(grid)
-    scale = _HECTARE if unit == "ha" else 1
+    scale = HECTARE if unit == "ha" else 1
     names = legend.names_by_code
     classes = []
     for code in sorted({*before.pixels, *after.pixels}):

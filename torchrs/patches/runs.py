@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrs.raster.grid import Tile
+from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import Codes
+from torchrs.raster.outputs.geotiff import BLOCK
 
 # The code of nodata.
 NO_CODE = -(2**31)
 # The work on a strip of this size takes about 100 MB if no pixel is like its neighbours.
 _STRIP_PIXELS = 1 << 19
+_WINDOW_PIXELS = 1 << 22
 
 
 def strips_of(tile: Tile, rows: int | None = None) -> list[Tile]:
@@ -25,6 +27,14 @@ def strips_of(tile: Tile, rows: int | None = None) -> list[Tile]:
         rows = math.ceil(tile.rows / math.ceil(tile.pixels / _STRIP_PIXELS))
     tops = range(tile.row, tile.bottom, rows)
     return [Tile(top, tile.col, min(rows, tile.bottom - top), tile.cols) for top in tops]
+
+
+def windows_of(grid: Grid) -> list[Tile]:
+    """What is read and written at a time: a row of a GeoTIFF's blocks, or for a very wide map an even part of one."""
+    rows = BLOCK
+    while rows > 1 and rows * grid.cols > _WINDOW_PIXELS:
+        rows //= 2
+    return strips_of(grid.extent, rows)
 
 
 class Runs(NamedTuple):
