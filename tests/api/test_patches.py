@@ -301,3 +301,8 @@ def test_simplifying_takes_no_polygon_under_the_smallest_area(codes, seed, monke
     assert fields["area_m2"].min() >= 1200 - 1e-6
     assert shapely.coverage_is_valid(shapes)
     assert shapely.get_num_coordinates(shapes).sum() < 0.7 * shapely.get_num_coordinates(exact).sum()
+
+
+def test_a_limit_of_a_pixel_or_less_gets_a_warning(codes):
+    assert "no patch is merged" in run("sieve", "map.tif", "--min-area", "100m2", "-o", "a.tif").stderr
+    assert "no patch is merged" not in run("sieve", "map.tif", "--min-area", "101m2", "-o", "b.tif").stderr

@@ -1,5 +1,6 @@
 """Merging a map's small patches into their neighbours, strip by strip."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -17,6 +18,7 @@ from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import Codes
 from torchrs.tiles.storage import BlockStorage
 
+log = logging.getLogger("torchrs")
 # Areas are whole numbers, so that their sums do not depend on the strips. This stands for the smallest patch.
 _WHOLE = 1 << 40
 # A patch of exactly the smallest area is kept, though its pixel size may have been rounded.
@@ -62,6 +64,9 @@ def sieved(
 
     What exceeds the memory waits in `folder`, or without one in the system's folder for temporary files.
     """
+    rows = {0, grid.rows // 2, grid.rows - 1}
+    if all(min_area.shares(grid, Tile(row, 0, 1, grid.cols)).min() >= 1 for row in rows):
+        log.warning(f"A single pixel is at least {min_area}, so no patch is merged. Raise --min-area.")
     return _sieved(strips, grid.extent, partial(min_area.shares, grid), min_area.diagonal, folder)
 
 
