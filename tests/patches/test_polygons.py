@@ -136,7 +136,7 @@ def test_gdal_can_add_to_the_file_and_keeps_its_index(trace, tmp_path):
     assert ids.tolist() == [len(shapes) + 1]
 
 
-@pytest.mark.parametrize("transform", [NORTH_UP, Affine(10, 0, 5e5, 0, 10, 4e6), NORTH_UP * Affine.rotation(100)])
+@pytest.mark.parametrize("transform", [NORTH_UP, Affine(10, 0, 5e5, 0, 10, 4e6), Affine(-2, 9, 5e5, 9, 2, 4e6)])
 def test_shells_run_anticlockwise_and_holes_clockwise(transform, trace):
     shapes, _, _ = trace(random_map(4, shape=(50, 60)), transform=transform)
     assert shapely.get_num_interior_rings(shapes).any()

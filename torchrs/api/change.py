@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @documented(
     before="the earlier map, a raster of class codes: a path, or a map in memory.",
     after="the later map. It may have another CRS, pixel size or extent.",
-    output="the from-to map to write, as a GeoTIFF or as polygons in a vector file. Without it only areas are measured.",
+    output="the from-to map to write, as a GeoTIFF or as polygons. Without it only areas are measured.",
     min_area='the smallest patch of change, with its unit: "0.5ha", "500m2" or "9px". Smaller ones count as unchanged.',
     legend="names and colours for a map that has no names, or else for both: {code: name}, or a CSV file with the"
     " columns code, name and optionally colour.",
