@@ -74,7 +74,7 @@ def test_fields_and_layers_apply_to_all_vectors_or_in_order(job):
     assert samples_of(run(*words, "--layer=a", "--field=kind")) == {3: 38, 20: 30, 311: 30}
     in_order = "--layer=a", "--layer=b", "--field=kind", "--field=", "--field=id"
     assert samples_of(run(*words, *in_order)) == {3: 34, 20: 39, 311: 30}
-    assert "--field is given 4 times for 3 scene(s)" in run(*words, *in_order, "--field=id", status=1).stderr
+    assert "--field is given 4 times for 3 set(s) of labels" in run(*words, *in_order, "--field=id", status=1).stderr
     also = [("scene.tif", "two.gpkg", {"layer": "b", "field": "kind"})]
     assert torchrs.train("scene.tif", "labels.gpkg", "id", also=also, **QUICK).samples[3] == 99
 

@@ -143,3 +143,16 @@ def test_the_points_are_filled_in_and_train_the_next_model(job, field):
 def test_bad_options(job, words, message):
     trained(output="model")
     assert message in run("suggest", "model", "scene.tif", *words, status=1).stderr
+
+
+def test_a_second_round_keeps_away_from_the_labels_and_from_the_first_rounds_points(job):
+    model = trained(output="model")
+    first = torchrs.suggest(model, "scene.tif", labels="labels.gpkg", field="id", count=8)
+    points = shapely.points([(place.x, place.y) for place in first])
+    write_vectors("first.gpkg", points, **{"class": [place.code for place in first]})
+    labelling = "--labels", "labels.gpkg", "--labels", "first.gpkg", "--field", "id", "--field", "class"
+    second = json.loads(run("suggest", "model", "scene.tif", *labelling, "-o", "second.csv", "--json").stdout)
+    found = shapely.points([(place["x"], place["y"]) for place in second])
+    labelled = shapely.union_all([*points, *shapely.from_wkb(pyogrio.raw.read("labels.gpkg")[2])])
+    assert len(found) > 4
+    assert shapely.distance(found, labelled).min() >= 50

@@ -126,15 +126,15 @@ def _about(subject: str) -> Iterator[None]:
 def _labellings(shared: dict[str, Any], sources: Sequence[Data]) -> list[LabelOptions]:
     """How the labels of each scene are read."""
     are_vectors = [holds_shapes(source) for source in sources] if len(sources) > 1 else [True] * len(sources)
-    field_names = _one_each("field", shared["field"], are_vectors)
-    layers = _one_each("layer", shared["layer"], are_vectors)
+    field_names = one_each("field", shared["field"], are_vectors)
+    layers = one_each("layer", shared["layer"], are_vectors)
     return [
         LabelOptions(source, field, layer, shared["legend"], shared["per_class"])
         for source, field, layer in zip(sources, field_names, layers, strict=True)
     ]
 
 
-def _one_each(keyword: str, given: str | Sequence[str | None] | None, are_vectors: list[bool]) -> list[str | None]:
+def one_each(keyword: str, given: str | Sequence[str | None] | None, are_vectors: list[bool]) -> list[str | None]:
     """Each scene's field or layer, from one for all, one for each scene, or one for each file of vectors."""
     names = [given] if given is None or isinstance(given, str) else list(given)
     if not any(are_vectors):
@@ -145,8 +145,8 @@ def _one_each(keyword: str, given: str | Sequence[str | None] | None, are_vector
         names = [name for name, is_vector in zip(names, are_vectors, strict=True) if is_vector]
     if len(names) != sum(are_vectors):
         raise TorchrsError(
-            f"`{keyword}` is given {len(given or ())} times for {len(are_vectors)} scene(s). Give it once, or once for"
-            " each scene."
+            f"`{keyword}` is given {len(given or ())} times for {len(are_vectors)} set(s) of labels. Give it once, or"
+            " once for each."
         )
     remaining = iter(names)
     return [(next(remaining) or None) if is_vector else None for is_vector in are_vectors]

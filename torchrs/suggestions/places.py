@@ -1,7 +1,7 @@
 """Suggesting where to label a scene next."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +33,11 @@ class Suggestion(NamedTuple):
 
 
 def suggest_places(
-    model: Model, scene: Scene, labels: Labels | None, count: int, device: torch.device, seed: int
+    model: Model, scene: Scene, labels: Sequence[Labels], count: int, device: torch.device, seed: int
 ) -> list[Suggestion]:
     """Up to `count` places of a scene that has the model's bands, the most useful first."""
     random = np.random.default_rng(seed)
     taken = Taken(labels, random)
-    if labels is not None and not taken.examples:
-        log.warning(f"The labels of {labels} cover no pixel of the scene, so there are none to keep away from.")
     candidates = find_candidates(model, scene, taken, device, random)
     chosen = choose(candidates, list(_known(model, scene, taken, device)), count, random)
     if len(chosen.rows) < count:
