@@ -23,7 +23,7 @@ from speckle import random_map
 import torchrs
 from torchrs import TorchrsError
 from torchrs.mapping.classes import TileClassifier
-from torchrs.patches import maps, runs
+from torchrs.patches import polygons, runs
 from torchrs.patches.polygons import Polygons
 from torchrs.patches.sieve import sieve_array
 from torchrs.raster.grid import Grid
@@ -39,7 +39,7 @@ LEGEND = Legend.of(dict(enumerate([*NAMES, "a\x01b"], 1)), {1: "#010203", 2: "#0
 def codes(tmp_path, monkeypatch):
     """The codes of map.tif, which has a legend and nodata, and is read in several windows of several strips."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(maps, "_WINDOW_PIXELS", 3000)
+    monkeypatch.setattr(runs, "_WINDOW_PIXELS", 3000)
     monkeypatch.setattr(runs, "_STRIP_PIXELS", 1000)
     codes = random_map(1, shape=(70, 90))
     with rasterio.open(write_raster("plain.tif", codes, nodata=0)) as dataset:
@@ -213,6 +213,8 @@ def test_a_class_that_is_mostly_lost_gets_a_warning(codes):
         ("sieve empty.tif --min-area 9px -o out.tif", "no classified pixel"),
         ("sieve image.tif --min-area 9px -o out.tif", "not a class code"),
         ("polygonise empty.tif -o out.gpkg", "no classified pixel"),
+        ("polygonise empty.tif -o out.fgb", "no classified pixel"),
+        ("polygonise map.tif -o new!old.fgb", "needs another name"),
         ("polygonise image.tif -o old.gpkg --overwrite", "not a class code"),
         ("polygonise map.tif -o old.gpkg", "already exists"),
         ("polygonise map.tif -o out.txt", "should end in .gpkg"),
@@ -228,15 +230,16 @@ def test_bad_input_leaves_the_folder_as_it_was(codes, words, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_a_full_disk_leaves_no_polygons(codes):
+@pytest.mark.parametrize("output", ["out.gpkg", "out.shp"])
+def test_a_full_disk_leaves_no_polygons(codes, output):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 
     write_raster("noise.tif", np.random.default_rng(0).integers(1, 5, (200, 200), np.uint8))
     torchrs.polygonise("noise.tif", "compiled.gpkg")
-    done = in_a_process("polygonise", "noise.tif", "-o", "out.gpkg", status=1, preexec_fn=limit_files)
-    assert "Is the disk full?" in done.stderr
+    done = in_a_process("polygonise", "noise.tif", "-o", output, status=1, preexec_fn=limit_files)
+    assert f"Cannot write {output}. Is the disk full?" in done.stderr
     assert not list(Path().glob("*out*"))
 
 
@@ -265,3 +268,41 @@ def test_a_large_map_gets_overviews_and_is_still_read_in_full(codes, creation, m
     np.testing.assert_array_equal(open_map("large.tif").preview(300).codes, open_map("small.tif").preview(300).codes)
     accuracy = torchrs.assess("large.tif", "noise.tif").summary()
     assert (accuracy["samples"], accuracy["overall_accuracy"]) == (noise.size, 1)
+
+
+def test_compiled_loops_load_without_numbas_compiler(codes):
+    job = "torchrs.polygonise('map.tif', 'a.gpkg', min_area='3px', simplify='2px', overwrite=True)"
+    subprocess.run([sys.executable, "-c", f"import torchrs; {job}"], check=True)
+    check = "assert 'numba.np.linalg' not in sys.modules"
+    subprocess.run([sys.executable, "-c", f"import sys, torchrs; {job}; {check}"], check=True)
+
+
+@pytest.mark.parametrize("job", [torchrs.polygonise, torchrs.stratify])
+def test_a_name_that_looks_like_an_archives_member_touches_no_other_file(codes, job):
+    Path("old.gpkg").write_text("old")
+    job("map.tif", "new!old.gpkg")
+    assert Path("old.gpkg").read_text() == "old"
+    assert pyogrio.read_info(Path("new!old.gpkg").rename("new.gpkg"), layer=0)["features"] > 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_simplifying_takes_no_polygon_under_the_smallest_area(codes, seed, monkeypatch):
+    monkeypatch.setattr(polygons, "_BAND_PIXELS", 0)
+    monkeypatch.setattr(polygons, "_LEAST_BAND_ROWS", [5, 16, 99][seed % 3])
+    crs, transform = [("EPSG:32633", Affine(10, 0, 5e5, 0, -10, 4e6)), ("EPSG:4326", Affine(2e-4, 0, 9, 0, -1e-4, 60))][
+        seed % 2
+    ]
+    noise = np.random.default_rng(seed).integers(1, 4, (70, 90), np.uint8)
+    write_raster("noise.tif", noise, crs, transform)
+    torchrs.polygonise("noise.tif", "exact.gpkg", min_area="0.12ha")
+    torchrs.polygonise("noise.tif", "simple.gpkg", min_area="0.12ha", simplify="3px")
+    exact, _ = read_polygons("exact.gpkg")
+    shapes, fields = read_polygons("simple.gpkg")
+    assert fields["area_m2"].min() >= 1200 - 1e-6
+    assert shapely.coverage_is_valid(shapes)
+    assert shapely.get_num_coordinates(shapes).sum() < 0.7 * shapely.get_num_coordinates(exact).sum()
+
+
+def test_a_limit_of_a_pixel_or_less_gets_a_warning(codes):
+    assert "no patch is merged" in run("sieve", "map.tif", "--min-area", "100m2", "-o", "a.tif").stderr
+    assert "no patch is merged" not in run("sieve", "map.tif", "--min-area", "101m2", "-o", "b.tif").stderr

@@ -21,7 +21,7 @@ _COLUMNS = ("before", "after", "gain", "loss", "net")
 @click.option("-o", "--output", metavar="TIF|GPKG", help="The from-to map to write, as a raster or as polygons.")
 @options.overwrite
 @click.option("--min-area", metavar="AREA", help="Count smaller patches of change as unchanged: 0.5ha, 500m2 or 9px.")
-@options.combine(options.legend, options.report)
+@options.combine(options.connectivity, options.legend, options.report)
 @click.option(
     "--image", "scene", multiple=True, metavar="IMAGE", callback=lambda _, __, paths: list(paths),
     help="The image that the report shows under the change. Repeatable, for its bands.",
@@ -83,8 +83,10 @@ def _print_csv(summary: printing.Summary) -> None:
 
 
 def _advice(summary: printing.Summary) -> str:
+    from torchrs.raster.outputs.geotiff import is_geotiff_name
+
     path = summary["path"]
-    is_raster = path and not path.lower().endswith(".gpkg")
+    is_raster = path and is_geotiff_name(path)
     raster = shlex.quote(path) if is_raster else "change.tif"
     first = "" if is_raster else f" write the map with -o {raster}, and"
     return (
