@@ -46,3 +46,11 @@ def test_equal_groups_get_the_paired_t_test_of_their_means():
     first, second = np.random.default_rng(0).random((2, 12, 20)) < [[[0.8]], [[0.7]]]
     found = grouped_p_value(first.ravel(), second.ravel(), np.ones(240), np.arange(240) // 20)
     assert found == pytest.approx(stats.ttest_rel(first.mean(1), second.mean(1)).pvalue)
+
+
+def test_hits_may_be_numbers_and_partial():
+    hits, groups = polygons(np.random.default_rng(0), 15, 0.8, 0.3)
+    weights = np.ones(len(hits))
+    assert accuracy_interval(hits.astype(float), weights, groups) == accuracy_interval(hits, weights, groups)
+    low, high = accuracy_interval(0.75 * hits, weights, groups)
+    assert 0 < low < 0.75 * hits.mean() < high < 1

@@ -17,7 +17,8 @@ def _variance_of_mean(values: np.ndarray, weights: np.ndarray, groups: np.ndarra
 def accuracy_interval(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """The 95% interval of a weighted accuracy on samples that come in groups, such as polygons.
 
-    It is Wilson's, for as many independent samples as would give the variance between the groups.
+    It is Wilson's, for as many independent samples as would give the variance between the groups. A hit may also
+    be partial, between 0 and 1.
     """
     accuracy, variance, count = _variance_of_mean(hits, weights, groups)
     if count < 2:
@@ -26,7 +27,7 @@ def accuracy_interval(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray)
     size = min(accuracy * (1 - accuracy) / variance, len(hits)) if variance > 1e-12 else count
     # The variance is known only as well as there are groups with errors, or with hits. To those is added one more
     # observation, which says that each group is one sample.
-    witnesses = min(len(np.unique(groups[hits])), len(np.unique(groups[~hits])))
+    witnesses = min(len(np.unique(groups[hits > 0])), len(np.unique(groups[hits < 1])))
     size = (witnesses + 1) / (witnesses / size + 1 / count)
     spread = stdtrit(count - 1, 0.975) ** 2 / size
     middle = (accuracy + spread / 2) / (1 + spread)
