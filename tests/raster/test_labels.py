@@ -8,7 +8,7 @@ from rasterio.warp import transform_geom
 from scenes import CRS, TRANSFORM, box, point, stripes, write_raster, write_vectors
 
 from torchrs import TorchrsError, sample
-from torchrs.raster.legend import read_legend
+from torchrs.raster.legend import Legend, read_legend
 
 pytestmark = pytest.mark.usefixtures("job")
 TWO = [box(0, 0, 2, 3), box(10, 40, 4, 1)]
@@ -135,3 +135,11 @@ def test_bad_legends(text, message):
     Path("a.csv").write_text(text)
     with pytest.raises(TorchrsError, match=message):
         read_legend("a.csv")
+
+
+@pytest.mark.parametrize("added", [1, 4, 200])
+def test_an_added_class_gets_a_colour_of_its_own(added):
+    first = Legend.of({1: "water", 2: "", 3: ""}).only([1, 2, 3])
+    more = first.updated(Legend.of({4: "lake"})).only(range(1, 4 + added))
+    assert more.colours[:3] == first.colours
+    assert len(set(more.colours)) == 3 + added

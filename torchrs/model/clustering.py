@@ -151,6 +151,4 @@ def _name(classes: np.ndarray, known: Legend) -> tuple[tuple[int, ...], Legend]:
             names[spare] = f"cluster {spare}{likeness}"
             codes.append(spare)
             spare += 1
-    # Coloured together with the classes, the clusters do not start again from the first class's colour.
-    coloured = Legend.of(known.names_by_code | names).only([*known.codes, *names])
-    return tuple(codes), coloured.updated(known).only(codes)
+    return tuple(codes), known.updated(Legend.of(names)).only(codes)

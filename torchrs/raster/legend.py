@@ -5,9 +5,11 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from itertools import chain
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
+from torchrs.core.limits import MAX_CLASSES
 from torchrs.raster.tables import read_table
 
 MAX_CODE = 2**31 - 2
@@ -105,9 +107,13 @@ class Legend:
         names = {int(code): known.get(code, "") for code in codes}
         colours = {code: given[code] for code in names if given.get(code)}
         colourless = sorted(names.keys() - colours.keys())
+        taken = set(colours.values())
         for position, code in enumerate(colourless):
-            unused = [colour for colour in _conventional_colours(names[code]) if colour not in colours.values()]
-            colours[code] = unused[0] if unused else _distinct_colour(position)
+            # A raster may have thousands of values. Beyond the limit of classes, their colours may repeat.
+            hues = map(_distinct_colour, range(position, MAX_CLASSES))
+            unused = (colour for colour in chain(_conventional_colours(names[code]), hues) if colour not in taken)
+            colours[code] = next(unused, _distinct_colour(position))
+            taken.add(colours[code])
         return Legend.of(names, colours, self.numbered)
 
 
