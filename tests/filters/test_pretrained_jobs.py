@@ -1,8 +1,10 @@
 """The pretrained step from file to file."""
 
+import hashlib
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +103,9 @@ def test_crops_with_a_wide_halo_share_cells_and_go_to_disk_beyond_a_budget(tmp_p
     arrays = [crop.pixels.values for crop in samples.parts[0].crops._crops.values()]
     assert 0 < sum(array.nbytes for array in arrays if array.flags.owndata) <= 2 << 20
     assert any(isinstance(array.base, np.memmap) for array in arrays)
+
+
+def test_info_names_the_weights_and_their_hash(job, weights):
+    train(weights).save("model")
+    digest = hashlib.sha256(Path(weights, "model.safetensors").read_bytes()).hexdigest()
+    assert f"Pretrained weights: {weights}, with SHA-256 {digest}" in run("info", "model").stdout

@@ -20,6 +20,8 @@ def info(source: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 def _model(summary: printing.Summary) -> None:
     printing.model(summary)
     click.echo(f"\nBands: {', '.join(summary['bands'])}")
+    for step in summary["pretrained"]:
+        click.echo(f"Pretrained weights: {step['weights']}, with SHA-256 {step['sha256']}")
     printing.table(["Parameter", "Value"], summary["parameters"].items(), 2)
 
 

@@ -191,6 +191,7 @@ class Model:
             "parameters": _parameters(self.estimator),
             "tuned": list(self.pipeline.tuned),
             "features": [type(step).__name__ for step in self.pipeline.stack.steps],
+            "pretrained": self._pretrained_summary(),
             "context": self.context and {"share": self.context.share, "reach": self.context.halo},
             "smoothing": smoother_name(self.smoother),
             "smoothing_parameters": self.smoother and _parameters(self.smoother),
@@ -202,6 +203,11 @@ class Model:
             ],
             "validation": self._validation_summary(),
         }
+
+    def _pretrained_summary(self) -> list[dict[str, str]]:
+        """The weights that the model needs, which are not in its file."""
+        steps = [step for step in self.pipeline.stack.spatial_ if hasattr(step, "sha256_")]
+        return [{"weights": step.source_, "sha256": step.sha256_} for step in steps]
 
     def _validation_summary(self) -> dict[str, Any] | None:
         if self.validation is None:
