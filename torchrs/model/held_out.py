@@ -43,6 +43,10 @@ class Opinions(NamedTuple):
     bands: Tensor | None = None  # (bands, probes), for a smoother that looks at edges
     scores: Tensor | None = None  # (classes, probes) of a context
 
+    def part(self, probes: slice) -> "Opinions":
+        bands, scores = (None if values is None else values[:, probes] for values in (self.bands, self.scores))
+        return Opinions(self.winners[probes], self.shares[:, probes], bands, scores)
+
 
 # What the model of a split, given by its number, says of some probes.
 Opinion = Callable[[int, Probes], Opinions]
@@ -80,24 +84,10 @@ def in_windows(
 ) -> HeldOut:
     """The smoothed prediction of each split's pipeline at its tests. It reads the scenes around them."""
     windows = Windows.around(trials.samples, [test for _, test in trials.splits], min(smoother.halo, RADIUS))
-    size = windows.probes.size
-    winners = torch.full((size,), -1, device="cpu")
-    shares = torch.zeros(len(classes), size, device="cpu")
-    spectra = torch.zeros(len(bands.names), size, device="cpu") if getattr(smoother, "edges", 0) else None
-    for batch in _batches(windows.probes.chips(trials.samples, pipelines[0].stack.halo)):
-        probes = torch.cat([chip.samples for chip in batch])
-        if spectra is not None:
-            spectra[:, probes] = torch.cat([chip.pick(chip.image) for chip in batch]).T
-        for split, rows, features in _features_by_split(pipelines, _renumbered(batch), probes, windows):
-            found = classified(pipelines[split], features, classes)
-            assert found.shares is not None
-            winners[probes[rows]] = found.winners.cpu()
-            shares[:, probes[rows]] = found.shares.cpu()
+    opinions = _read_opinions(pipelines, windows.starts, windows.probes, trials.samples, classes, smoother)
     parts = []
     for split, numbers in enumerate(windows.numbers):
-        own = windows.own(split)
-        opinions = Opinions(winners[own], shares[:, own], None if spectra is None else spectra[:, own])
-        parts.append(at_centres(opinions, numbers, None, smoother, bands))
+        parts.append(at_centres(opinions.part(windows.own(split)), numbers, None, smoother, bands))
     return HeldOut.join(parts)
 
 
@@ -108,24 +98,35 @@ def opinion_of(
 
     def opinion(split: int, probes: Probes) -> Opinions:
         pipeline, context = by_split[split]
-        if context is not None:
-            survey = Survey.of(samples, probes, context.pyramid, resolve_device(pipeline.estimator.device))
-            pooled = surveyed_opinions(pipeline, context, survey, classes)
-            return pooled if getattr(smoother, "edges", 0) else pooled._replace(bands=None)
-        winners = torch.full((probes.size,), -1)
-        shares = torch.zeros(0 if smoother is None else len(classes), probes.size)
-        spectra = torch.zeros(samples.X.shape[1], probes.size) if getattr(smoother, "edges", 0) else None
-        for batch in _batches(probes.chips(samples, pipeline.stack.halo)):
-            own = torch.cat([chip.samples for chip in batch])
-            found = classified(pipeline, pipeline.stack.at(_renumbered(batch)), classes, smoother is not None)
-            winners[own] = found.winners.cpu()
-            if smoother is not None and found.shares is not None:
-                shares[:, own] = found.shares.cpu()
-            if spectra is not None:
-                spectra[:, own] = torch.cat([chip.pick(chip.image) for chip in batch]).T
-        return Opinions(winners, shares, spectra)
+        if context is None:
+            return _read_opinions([pipeline], np.array([0, probes.size]), probes, samples, classes, smoother)
+        survey = Survey.of(samples, probes, context.pyramid, resolve_device(pipeline.estimator.device))
+        pooled = surveyed_opinions(pipeline, context, survey, classes)
+        return pooled if getattr(smoother, "edges", 0) else pooled._replace(bands=None)
 
     return opinion
+
+
+def _read_opinions(
+    pipelines: Sequence[Pipeline], starts: np.ndarray, probes: Probes, samples: Samples, classes: np.ndarray,
+    smoother: Any,
+) -> Opinions:  # fmt: skip
+    """On the host, and with probabilities only for a smoother. Each pipeline has the probes from its start on."""
+    is_smoothed = smoother is not None
+    winners = torch.full((probes.size,), -1, device="cpu")
+    shares = torch.zeros(len(classes) if is_smoothed else 0, probes.size, device="cpu")
+    spectra = torch.zeros(samples.X.shape[1], probes.size, device="cpu") if getattr(smoother, "edges", 0) else None
+    for batch in _batches(probes.chips(samples, pipelines[0].stack.halo)):
+        numbers = torch.cat([chip.samples for chip in batch])
+        if spectra is not None:
+            spectra[:, numbers] = torch.cat([chip.pick(chip.image) for chip in batch]).T
+        splits = torch.from_numpy(np.searchsorted(starts, numbers.numpy(), side="right") - 1)
+        for split, rows, features in _features_by_split(pipelines, _renumbered(batch), splits):
+            found = classified(pipelines[split], features, classes, is_smoothed)
+            winners[numbers[rows]] = found.winners.cpu()
+            if is_smoothed and found.shares is not None:
+                shares[:, numbers[rows]] = found.shares.cpu()
+    return Opinions(winners, shares, spectra)
 
 
 def _batches(chips: Iterator[Chip]) -> Iterator[list[Chip]]:
@@ -148,10 +149,9 @@ def _renumbered(chips: list[Chip]) -> list[Chip]:
 
 
 def _features_by_split(
-    pipelines: Sequence[Pipeline], chips: list[Chip], probes: Tensor, windows: Windows
+    pipelines: Sequence[Pipeline], chips: list[Chip], splits: Tensor
 ) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Each split with its rows among some probes, and their features. Splits that share a stack share that work."""
-    splits = torch.from_numpy(np.searchsorted(windows.starts, probes.numpy(), side="right") - 1)
+    """Each split with its rows among the probes' `splits`, and their features. Those of one stack share that work."""
     stack = pipelines[0].stack
     shared = stack.at(chips) if all(pipeline.stack is stack for pipeline in pipelines) else None
     for split in splits.unique().tolist():
