@@ -8,7 +8,7 @@ from sklearn.dummy import DummyClassifier
 
 import torchrs
 from torchrs import TorchrsError
-from torchrs.samples.patchwork import patchworks
+from torchrs.samples.edge_tests import patchworks
 
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
 SMALL_FOREST = {"n_estimators": 5}

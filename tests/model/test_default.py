@@ -212,6 +212,16 @@ def test_an_interrupted_run_resumes_and_tiles_shrink_when_memory_runs_out(model,
     np.testing.assert_array_equal(read_raster("map.tif")[0], expected)
 
 
+def test_drawn_labels_make_no_tensor_on_the_default_device():
+    """They are pasted for training, and shuffled into patchworks for `compare`."""
+    image = clear_picture(chequers())
+    labels = squares("labels.gpkg", chequers())
+    with torch.device("meta"):
+        torchrs.compare(image, labels, methods=["mlc"], features="texture", folds=2, per_class=40, threads=1)
+        trained = torchrs.train(image, labels, method="mlc", features="texture", min_area="9px", folds=2, threads=1)
+    assert trained.validation.overall > 0.9
+
+
 @pytest.mark.parametrize("options", [{}, {"params": {"mrf.edges": 1}}, {"method": "mlc", "smooth": "mrf"}], ids=str)
 def test_no_tensor_is_made_on_the_default_device(device, options):
     """Under the meta device, a tensor made without `device=` cannot mix with the others."""

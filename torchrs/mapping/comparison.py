@@ -23,8 +23,8 @@ from torchrs.model.recipe import Recipe
 from torchrs.model.training import fit_and_try
 from torchrs.model.trials import HeldOut, Trials
 from torchrs.raster.grid import Tile
+from torchrs.samples.edge_tests import patchworks
 from torchrs.samples.holdout import Holdout
-from torchrs.samples.patchwork import patchworks
 from torchrs.samples.samples import Samples
 from torchrs.tiles.computing import compute_tile
 from torchrs.tiles.reading import read_window
@@ -134,7 +134,7 @@ def _in_patchworks(whole: TileClassifier, fitted: Fitted, trials: Trials, device
                 mapped[patchwork.tests] = to_numpy(result.layers["map"])[0, patchwork.rows, patchwork.cols]
             winners += [positions.get(code, -1) for code in mapped.tolist()]
             report(len(winners) * len(trials.splits) // len(trials.tests))
-    return HeldOut(torch.tensor(winners), None, None)
+    return HeldOut(torch.tensor(winners, device="cpu"), None, None)
 
 
 def _scene_seconds(task: TileClassifier, samples: Samples, device: torch.device) -> float:

@@ -51,7 +51,7 @@ class Recipe:
     formulas: Mapping[str, str] = field(default_factory=dict)  # the user's indices, until `on` puts them in the stack
     smoothing: Smoothing = field(default_factory=Smoothing)
     seed: int = 0
-    pastes_edges: bool = False  # whether the estimator also learns from a patchwork of the samples' surroundings
+    pastes_edges: bool = False  # whether the estimator also learns from samples pasted into new surroundings
 
     @classmethod
     def of(

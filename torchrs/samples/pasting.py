@@ -1,4 +1,4 @@
-"""Patchworks of the training pixels' surroundings, which show the edges between classes that drawn labels lack."""
+"""Training pixels pasted into new surroundings, which show the edges between classes that drawn labels lack."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def paste(chips: Sequence[Chip], y: np.ndarray, seed: int) -> Pasted:
         kept = np.concatenate([np.flatnonzero(kinds == kind)[:count] for kind, count in enumerate(wanted)])
         wanted -= np.bincount(kinds[kept], minlength=len(wanted))
         at_rows, at_cols = torch.from_numpy(rows[kept]), torch.from_numpy(cols[kept])
-        copies = len(sources) + torch.arange(len(kept))
+        copies = len(sources) + torch.arange(len(kept), device="cpu")
         sheets.append(Chip(torch.from_numpy(image), torch.from_numpy(valid), at_rows, at_cols, copies))
         sources = np.concatenate([sources, numbers[rows[kept], cols[kept]]])
     return Pasted([sheet for sheet in sheets if len(sheet.samples)], sources)
@@ -55,7 +55,7 @@ def paste(chips: Sequence[Chip], y: np.ndarray, seed: int) -> Pasted:
 def _sheet(
     chips: Sequence[Chip], chances: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A patchwork's (bands, side, side) image, its valid pixels, and the numbers of its training pixels or else -1.
+    """A sheet's (bands, side, side) image, its valid pixels, and the numbers of its training pixels or else -1.
 
     `chances` are those of each training pixel to be the one around which a patch is cut. Where a patch reaches beyond
     that pixel's chip, it is nodata.

@@ -31,7 +31,7 @@ class Patchwork(NamedTuple):
 
     def wrapped(self, halo: int) -> tuple[Tensor, Tensor]:
         """The image and its mask with a halo, in which each edge meets the opposite one."""
-        rows, cols = (torch.arange(-halo, size + halo) % size for size in self.valid.shape)
+        rows, cols = (torch.arange(-halo, size + halo, device="cpu") % size for size in self.valid.shape)
         return self.image[:, rows[:, None], cols], self.valid[rows[:, None], cols]
 
 
@@ -63,8 +63,8 @@ def _read(samples: Samples, squares: np.ndarray) -> tuple[Tensor, Tensor]:
     shapes = np.array([part.scene.grid.extent.shape for part in samples.parts])
     places = np.column_stack([probes.rows, probes.cols])
     inside = np.flatnonzero(((places >= 0) & (places < shapes[probes.scenes])).all(1))
-    image = torch.zeros(samples.X.shape[1], probes.size)
-    valid = torch.zeros(probes.size, dtype=torch.bool)
+    image = torch.zeros(samples.X.shape[1], probes.size, device="cpu")
+    valid = torch.zeros(probes.size, dtype=torch.bool, device="cpu")
     for chip in Probes(*(field[inside] for field in probes)).chips(samples, 0):
         found = torch.from_numpy(inside)[chip.samples]
         image[:, found] = chip.pick(chip.image).T
