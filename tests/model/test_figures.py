@@ -76,14 +76,16 @@ def test_a_rare_class_is_weighed_by_its_share_of_the_labels(name):
         assert read_raster("p.tif")[1].mean() == pytest.approx(np.mean(truth == 2), rel=0.5)
 
 
-def parcels():
+def parcels(side=4):
     """Polygons that adjoin, and cover the scene."""
     random = np.random.default_rng(0)
     codes = random.integers(1, 3, (12, 12))
-    image = random.normal(size=(4, 12, 12)).repeat(4, 1).repeat(4, 2) + random.normal(0, 0.01, (4, 48, 48))
+    image = random.normal(size=(4, 12, 12)).repeat(side, 1).repeat(side, 2)
+    image += random.normal(0, 0.01, image.shape)
     write_raster("scene.tif", image)
-    write_raster("labels.tif", codes.repeat(4, 0).repeat(4, 1).astype(np.uint8))
-    write_vectors("labels.gpkg", [box(4 * row, 4 * col, 4, 4) for row, col in np.ndindex(12, 12)], id=codes.ravel())
+    write_raster("labels.tif", codes.repeat(side, 0).repeat(side, 1).astype(np.uint8))
+    boxes = [box(side * row, side * col, side, side) for row, col in np.ndindex(12, 12)]
+    write_vectors("labels.gpkg", boxes, id=codes.ravel())
 
 
 def fields():
@@ -120,6 +122,16 @@ def test_a_twin_scene_does_not_reward_memorising(options):
     write_raster("labels.tif", squares("labels.gpkg", truth))
     model = torchrs.train("scene.tif", "labels.gpkg", also=[("scene.tif", "labels.tif")], per_class=500, **options)
     assert max(model.validation.overall, *model.validation.scenes) < 0.7
+
+
+@pytest.mark.parametrize("kinds", [("gpkg", "tif"), ("tif", "gpkg")], ids="+".join)
+def test_a_twin_of_adjoining_parcels_does_not_reward_memorising(kinds):
+    parcels(12)
+    first, second = (f"labels.{kind}" for kind in kinds)
+    alone = torchrs.train("scene.tif", "labels.gpkg", method="knn").validation
+    twins = torchrs.train("scene.tif", first, also=[("scene.tif", second)], method="knn").validation
+    assert twins.groups == alone.groups
+    assert max(twins.overall, *twins.scenes) < alone.overall + 0.05
 
 
 @pytest.mark.parametrize("reach", [0, 25, 75])

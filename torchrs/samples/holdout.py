@@ -95,6 +95,9 @@ class Holdout:
         side = max(block_side(rows[:first], cols[:first]), min(2 * self.gap, span // 4))
         blocks = len(rows) + block_numbers(rows, cols, side)
         groups = np.where(is_loose, blocks, polygons)
+        if is_loose.any() and not is_loose.all() and self.shows_edges:
+            inside, twins = self._twins_in_polygons(is_loose)
+            groups[inside] = polygons[twins]
         if is_loose.any() and not self.shows_edges:
             patches = 2 * len(rows) + self._patches(polygons, is_loose)
             for code in np.unique(self.samples.y):
@@ -103,6 +106,23 @@ class Holdout:
                 if len(np.unique(patches[members])) > 1 or not is_loose[members].all():
                     groups[members] = patches[members]
         return np.unique(groups, return_inverse=True)[1]
+
+    def _twins_in_polygons(self, is_loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The samples outside polygons that lie on the ground of another scene's polygon, and a sample of each."""
+        inside = []
+        twins = []
+        for code in np.unique(self.samples.y[~is_loose]):
+            members = self.samples.y == code
+            drawn = np.flatnonzero(members & ~is_loose)
+            loose = np.flatnonzero(members & is_loose)
+            places = np.unique(self._places[drawn], axis=0)
+            spacings, _ = KDTree(places).query(places, [2])
+            usual = np.median(spacings) if len(places) > 1 else 1
+            distances, nearest = KDTree(self._places[drawn]).query(self._places[loose])
+            is_close = distances <= _LINK_RATIO * usual
+            inside.append(loose[is_close])
+            twins.append(drawn[nearest[is_close]])
+        return np.concatenate(inside), np.concatenate(twins)
 
     def _patches(self, polygons: np.ndarray, is_loose: np.ndarray) -> np.ndarray:
         """Join the samples of each polygon, and each sample outside polygons to its close neighbours in its class."""
