@@ -6,7 +6,6 @@ import torch
 from landscapes import SPECTRA, chequers, clear_picture, noisy_picture, regions, scattered, squares
 from rasterio.transform import Affine
 from scenes import TRANSFORM, box, in_a_process, read_raster, run, write_raster, write_vectors
-from scipy import ndimage
 
 import torchrs
 from torchrs.mapping.classes import TileClassifier
@@ -62,9 +61,26 @@ def test_roads_stay_though_the_labels_were_drawn_inside_fields(name):
     labels = squares("labels.gpkg", fields) * ~ROADS[name]
     truth = np.where(ROADS[name], 3, fields)
     _, mapped = torchrs.classify(clear_picture(truth), labels)
-    # Right beside a field of its own class, a road is not told from that field's edge.
-    stands_alone = ROADS[name] & ~ndimage.binary_dilation(fields == 3, iterations=3)
-    assert np.mean(mapped[stands_alone] == 3) >= 0.8
+    assert np.mean(mapped[ROADS[name] & (fields != 3)] == 3) >= 0.95
+
+
+@pytest.mark.parametrize("is_drawn", [True, False])
+def test_small_objects_stay_if_the_bands_are_certain_and_lone_pixels_go(is_drawn):
+    truth = chequers()
+    labels = squares("labels.gpkg", truth) if is_drawn else scattered(truth, 600)
+    ponds = np.zeros(truth.shape, bool)
+    ponds[3:5, 43:46] = ponds[35:39, 3:7] = ponds[50:52, 25] = True
+    labels[ponds] = labels[55, 5] = 0
+    truth[ponds] = 1
+    spotted = truth.copy()
+    spotted[55, 5] = 1
+    trained, mapped = torchrs.classify(clear_picture(spotted), labels, tile_size=36)
+    assert trained.smoother is not None
+    np.testing.assert_array_equal(mapped, truth)
+
+
+def test_noisy_bands_are_certain_of_nothing(model):
+    assert not any(model.context.certain)
 
 
 @pytest.mark.parametrize("features", [(), "texture"])

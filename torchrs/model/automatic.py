@@ -46,6 +46,8 @@ _STRENGTHS = (2.0, 0.75, 0.0)
 _SIGNIFICANCE = 0.2
 # The bands tell a class well if they alone give it this F1.
 _CLEAR_F1 = 0.8
+# From this F1 they are certain of it, and decide on its small objects.
+_CERTAIN_F1 = 0.99
 
 
 class Fitted(NamedTuple):
@@ -162,9 +164,10 @@ def _weighed(
     mapped = shares.argmax(0).numpy()
     right, tested, claimed = (np.bincount(one, minlength=classes) for one in (truth[mapped == truth], truth, mapped))
     is_clear = (2 * right >= _CLEAR_F1 * (tested + claimed)) | (tested == 0)
+    is_certain = (2 * right >= _CERTAIN_F1 * (tested + claimed)) & (tested > 0)
     return replace(
         context, bands_weight=bands_weight, weight=weight, offsets=tuple((shares_weight * offsets).tolist()),
-        clear=tuple(is_clear.tolist()),
+        clear=tuple(is_clear.tolist()), certain=tuple(is_certain.tolist()),
     )  # fmt: skip
 
 

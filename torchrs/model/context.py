@@ -26,6 +26,7 @@ class Context:
     weight: float
     offsets: tuple[float, ...]  # for each class, in nats
     clear: tuple[bool, ...]  # for each class, whether the bands alone tell it well
+    certain: tuple[bool, ...] = ()  # for each class or for none, whether they hardly ever err on it
 
     @property
     def halo(self) -> int:

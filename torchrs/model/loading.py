@@ -91,6 +91,7 @@ def _check_parts(model: Model) -> None:
     if model.context is not None:
         context = model.context
         _require(len(context.offsets) == len(context.clear) == len(model.codes), "The context's classes")
+        _require(len(context.certain) in (0, len(model.codes)), "The context's certain classes")
 
 
 def _rehearse(model: Model) -> None:

@@ -13,6 +13,10 @@ from torchrs.filters.planes import Origin
 from torchrs.model.bands import TrainingBands
 from torchrs.model.context import Context
 from torchrs.model.registry import NO_SMOOTHER, SMOOTHERS, Parameters, build, check_parameters, split_parameters
+from torchrs.ops.paths import count_alike
+
+# The bands are sure of a pixel from this probability.
+_SURE = 0.99
 
 
 class Smoothing(NamedTuple):
@@ -77,7 +81,7 @@ def finish(
 ) -> Finished:  # fmt: skip
     """Pool the pixels' own (classes, rows, cols) `shares` with a context's `scores`, and smooth them.
 
-    The context is too coarse to see a thin line, so the bands alone decide on those that they show clearly.
+    The context is too coarse to see a thin line or a small object, so the bands alone decide on those that they show clearly.
     """
     if context is None and smoother is None:
         return Finished(winners, shares, None)
@@ -88,8 +92,19 @@ def finish(
         smoothed = copy(smoother).set_params(device=shares.device).smooth(pooled, valid, edges, origin)
     if context is not None and _keeps_lines(smoother, context):
         is_clear = torch.tensor(context.clear, device=winners.device)[winners]
-        rows, cols = (lines.sure_lines(shares, valid) & is_clear).nonzero(as_tuple=True)
+        is_kept = lines.sure_lines(shares, valid) & is_clear
+        if any(context.certain):
+            is_kept |= _sure_objects(winners, shares, context.certain)
+        rows, cols = is_kept.nonzero(as_tuple=True)
         for planes in (pooled, smoothed):
             if planes is not None:
                 planes[:, rows, cols] = shares[:, rows, cols]
     return Finished(first_highest(pooled if smoothed is None else smoothed).where(valid, -1), pooled, smoothed)
+
+
+def _sure_objects(winners: Tensor, shares: Tensor, certain: tuple[bool, ...]) -> Tensor:
+    """(rows, cols), True where the bands are sure of a `certain` class, at the pixel and at one of its neighbours."""
+    is_certain = torch.tensor(certain, device=winners.device)[winners]
+    is_sure = is_certain & (winners >= 0) & (shares.amax(0) >= _SURE)
+    labels = ((winners + 1) * is_sure).to(torch.uint8 if len(shares) < 256 else torch.int32)
+    return is_sure & (count_alike(labels, 3) > 1)
