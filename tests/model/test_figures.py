@@ -174,6 +174,18 @@ def test_each_whole_scene_is_held_out_and_printed(method):
     assert f"Scene 3, mapped by a model of the other scenes: {scenes[2]:.1%}" in printed
 
 
+def test_models_of_the_other_scenes_do_not_grow_with_their_number():
+    truth = regions((120, 120))
+    write_raster("scene.tif", noisy_picture(truth))
+    labelling = {"labels": write_raster("labels.tif", truth), "field": None, "layer": None, "legend": None}
+    also = [("scene.tif", "labels.tif")] * 7
+    samples = TrainingData("scene.tif", SceneOptions(), labelling | {"per_class": 1000}, also).draw(0, 0)
+    holdout = Holdout(samples, 0)
+    for train, _ in holdout.scene_splits(3, holdout.splits(5)):
+        assert len(train) < 6100
+        assert set(samples.scene_numbers[train]) == {0, 1, 2, 4, 5, 6, 7}
+
+
 def test_few_polygons_give_a_wide_interval():
     fields()
     printed = run("train", "scene.tif", "--labels", "labels.gpkg", "-o", "model").stdout

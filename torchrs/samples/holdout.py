@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from torchrs.core.folds import Split, block_numbers, block_side, grouped_splits
+from torchrs.core.folds import Split, block_numbers, block_side, grouped_splits, thin
 from torchrs.samples.samples import Samples
 
 # Labels show edges if at least this share of the samples have one of another class as their nearest.
@@ -27,6 +27,9 @@ _LEAST_GAP = 16
 _LINKS = 8
 _LINK_RATIO = 4
 _SCENE_POINTS = 2000
+# A model of the other scenes gets twice the samples of the largest scene, or so many if that is more. With all of them,
+# the time would grow with the square of the number of scenes.
+_LEAST_OTHER_SAMPLES = 6000
 
 
 @dataclass(frozen=True)
@@ -175,4 +178,6 @@ class Holdout:
             splits = [(others, own)]
         else:
             splits = [(train[~is_own[train]], test[is_own[test]]) for train, test in folds]
+        most = max(2 * max(part.size for part in self.samples.parts), _LEAST_OTHER_SAMPLES)
+        splits = [(train[thin(self.samples.y[train], most)], test) for train, test in splits]
         return [(train, test) for train, test in splits if len(test) and len(np.unique(self.samples.y[train])) > 1]
