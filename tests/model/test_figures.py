@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from landscapes import chequers, noisy_picture, regions, scattered, squares
+from landscapes import chequers, clear_picture, noisy_picture, regions, scattered, squares
 from rasterio.transform import Affine
 from scenes import TRANSFORM, box, read_raster, run, write_raster, write_vectors
 from scipy.spatial.distance import cdist
@@ -132,6 +132,24 @@ def test_a_twin_of_adjoining_parcels_does_not_reward_memorising(kinds):
     twins = torchrs.train("scene.tif", first, also=[("scene.tif", second)], method="knn").validation
     assert twins.groups == alone.groups
     assert max(twins.overall, *twins.scenes) < alone.overall + 0.05
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_plain_picture_that_is_given_twice_is_the_same_ground():
+    random = np.random.default_rng(0)
+    truth = random.integers(1, 3, (8, 8), np.uint8).repeat(30, 0).repeat(30, 1)
+    plain = {"crs": None, "transform": None}
+    write_raster("scene.tif", random.normal(size=(4, 8, 8)).repeat(30, 1).repeat(30, 2), **plain)
+    write_raster("labels.tif", squares("labels.gpkg", truth), **plain)
+    model = torchrs.train("scene.tif", "labels.tif", also=[("scene.tif", "labels.tif")], method="knn")
+    assert max(model.validation.overall, *model.validation.scenes) < 0.7
+
+
+def test_the_recall_of_one_class_in_a_plain_picture_is_that_of_the_map():
+    truth = chequers()
+    labels = (scattered(truth, 600) == 3).astype(np.uint8)
+    model, mapped = torchrs.classify(clear_picture(truth), labels, method="pu-bagging", features="texture")
+    assert model.validation.overall == pytest.approx(np.mean(mapped[truth == 3] == 1), abs=0.1)
 
 
 @pytest.mark.parametrize("reach", [0, 25, 75])

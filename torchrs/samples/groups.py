@@ -1,6 +1,7 @@
 """What validation holds out together: a polygon, or else a square block of pixels."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -15,18 +16,26 @@ from torchrs.raster.labels.pixels import Labelled
 _APART = 1 << 16
 
 
+class Source(NamedTuple):
+    """One of the scenes whose pixels follow each other."""
+
+    grid: Grid
+    end: int  # of its pixels
+    original: int  # the position of the first scene that is the same picture, which may be its own
+
+
 def groups_of(pixels: Labelled, side: int | None = None) -> np.ndarray:
     """(pixels,) group numbers; those of blocks are negative."""
     return np.where(pixels.polygons >= 0, pixels.polygons, -1 - block_numbers(pixels.rows, pixels.cols, side))
 
 
-def common_places(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns on one grid of the pixels of several scenes, each given as its grid and its pixels' end.
+def common_places(pixels: Labelled, scenes: Sequence[Source]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns on one grid of the pixels of several scenes.
 
-    That is the first georeferenced grid. A scene without georeferencing shares no ground with any other.
+    That is the first georeferenced grid. A scene without georeferencing shares ground only with the same picture.
     """
-    ends = [end for _, end in scenes]
-    members = [(grid, slice(start, end)) for (grid, end), start in zip(scenes, [0, *ends], strict=False)]
+    ends = [scene.end for scene in scenes]
+    members = [(scene.grid, slice(start, scene.end)) for scene, start in zip(scenes, [0, *ends], strict=False)]
     side = block_side(pixels.rows[: ends[0]], pixels.cols[: ends[0]])
     places = np.column_stack([pixels.cols, pixels.rows]) + 0.5
     located = [(grid, own) for grid, own in members if grid.georeferenced]
@@ -36,17 +45,18 @@ def common_places(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> tuple
     cols, rows = np.floor(np.nan_to_num(places).clip(-(2**30), 2**30)).astype(np.int64).T
     # Each plain picture is moved well below all the scenes that have a place already, by whole blocks.
     bottom = max((int(rows[own].max()) for _, own in located), default=None)
-    for grid, own in members:
+    shifts: dict[int, int] = {}
+    for scene, (grid, own) in zip(scenes, members, strict=True):
         if not grid.georeferenced:
-            if bottom is not None:
-                rows[own] += ((max(bottom, 0) + _APART) // side + 1) * side
-            bottom = int(rows[own].max())
+            below = 0 if bottom is None else ((max(bottom, 0) + _APART) // side + 1) * side
+            rows[own] += shifts.setdefault(scene.original, below)
+            bottom = max(int(rows[own].max()), bottom or 0)
     return rows, cols
 
 
-def joint_groups(pixels: Labelled, scenes: Sequence[tuple[Grid, int]]) -> np.ndarray:
+def joint_groups(pixels: Labelled, scenes: Sequence[Source]) -> np.ndarray:
     """Groups across scenes, on their `common_places`. Polygons of different scenes are one if their boxes meet."""
-    ends = [end for _, end in scenes]
+    ends = [scene.end for scene in scenes]
     side = block_side(pixels.rows[: ends[0]], pixels.cols[: ends[0]])
     placed = Labelled(*common_places(pixels, scenes), pixels.codes, pixels.polygons.copy())
     drawn = np.flatnonzero(pixels.polygons >= 0)

@@ -10,12 +10,11 @@ import torch
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.filters.chips import Chip
-from torchrs.raster.grid import Grid
 from torchrs.raster.labels.pixels import Labelled, Labels
 from torchrs.raster.legend import Legend
 from torchrs.raster.scenes.scene import Scene
 from torchrs.samples.crops import Crops
-from torchrs.samples.groups import common_places, joint_groups
+from torchrs.samples.groups import Source, common_places, joint_groups
 
 
 @dataclass
@@ -51,9 +50,12 @@ class Part(NamedTuple):
     crops: Crops  # of the halo that they were drawn with
 
 
-def _grids_and_ends(parts: tuple[Part, ...]) -> list[tuple[Grid, int]]:
+def _sources(parts: tuple[Part, ...]) -> list[Source]:
     ends = np.cumsum([part.size for part in parts]).tolist()
-    return [(part.scene.grid, end) for part, end in zip(parts, ends, strict=True)]
+    # A picture is known by its files, and one in memory by its scene.
+    pictures = [part.scene.files or id(part.scene) for part in parts]
+    originals = [pictures.index(picture) for picture in pictures]
+    return [Source(part.scene.grid, end, original) for part, end, original in zip(parts, ends, originals, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Samples:
 
     def places(self) -> np.ndarray:
         """(samples, 2) rows and columns, on one grid for all the scenes."""
-        return np.column_stack(common_places(self.pixels, _grids_and_ends(self.parts)))
+        return np.column_stack(common_places(self.pixels, _sources(self.parts)))
 
     def counts(self) -> dict[int, int]:
         return _counts(self.y)
@@ -97,7 +99,7 @@ class Samples:
             raise TorchrsError("The scenes do not have data in the same bands. Choose those that all have with --bidx.")
         pixels = Labelled.join(self.pixels, other.pixels)
         parts = self.parts + other.parts
-        groups = joint_groups(pixels, _grids_and_ends(parts))
+        groups = joint_groups(pixels, _sources(parts))
         census = replace(self.census, pixels=self.census.pixels + other.census.pixels)
         X = np.concatenate([self.X, other.X])
         legend = other.legend.updated(self.legend)
