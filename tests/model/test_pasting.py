@@ -102,3 +102,14 @@ def test_a_fold_pastes_none_of_its_tests(monkeypatch):
     torchrs.train(image, labels, method="mlc", features="texture", folds=3)
     assert len(tested) == 3
     assert all(copies and copies.isdisjoint(tests) for copies, tests in zip(copied[1:], tested, strict=True))
+
+
+@pytest.mark.parametrize("is_drawn", [True, False])
+def test_one_class_with_spatial_features_warns_of_drawn_labels(caplog, is_drawn):
+    image, labels, truth = fields()
+    if not is_drawn:
+        labels = truth * (np.random.default_rng(0).random(truth.shape) < 0.03)
+    with caplog.at_level(logging.INFO, "torchrs"):
+        torchrs.train(image, (labels == 3).astype(np.uint8), method="pu-biased", features="texture", folds=0)
+    assert ("misses far more than its recall says" in caplog.text) == is_drawn
+    assert ("pasted" in caplog.text) == is_drawn

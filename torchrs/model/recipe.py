@@ -126,10 +126,22 @@ class Recipe:
                     " count among those."
                 )
         stack = with_indices(self.stack, self.formulas, samples.scene)
-        pastes_edges = stack.halo > 0 and not Holdout(samples, stack.halo).shows_edges
+        pastes_edges = stack.halo > 0 and self._lacks_edges(Holdout(samples, stack.halo))
         if pastes_edges:
             log.info(f"The labels show no edges between classes, so {self.name} also learns from pasted ones.")
         return replace(self, stack=stack, formulas={}, pastes_edges=pastes_edges)
+
+    def _lacks_edges(self, holdout: Holdout) -> bool:
+        """Whether the labels lie inside regions. Pasting makes up for only a little of that in a PU method."""
+        if not self.estimator.TAGS.learns_from_positives:
+            return not holdout.shows_edges
+        if holdout.is_drawn:
+            log.warning(
+                f"With spatial features, {self.name} maps only what has surroundings like those of the labels. If they"
+                " lie inside regions, it misses far more than its recall says. Label up to the edges, or leave out"
+                " the spatial features."
+            )
+        return holdout.is_drawn
 
     def fit(self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray) -> Pipeline:
         stack = clone(self.stack).fit_chips(chips, y, groups)

@@ -63,6 +63,12 @@ class Holdout:
         return bool(differs.mean() >= _LEAST_EDGE_SHARE)
 
     @cached_property
+    def is_drawn(self) -> bool:
+        """Whether the labels are polygons or painted patches, and not single pixels."""
+        distances, _ = self._nearest
+        return bool((self.samples.pixels.polygons >= 0).any() or np.median(distances) < 2)
+
+    @cached_property
     def _scene_distance(self) -> float:
         """How far the first scene's pixels usually lie from a sample."""
         own = self.samples.pixels.select(np.arange(self.samples.parts[0].size))
