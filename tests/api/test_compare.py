@@ -8,6 +8,7 @@ from sklearn.dummy import DummyClassifier
 
 import torchrs
 from torchrs import TorchrsError
+from torchrs.model.recipe import Recipe
 from torchrs.samples.edge_tests import patchworks
 
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
@@ -53,8 +54,10 @@ def test_classes_weigh_as_in_the_labels_and_not_as_in_the_samples():
     assert rows["mlc"].edge_accuracy is None
 
 
-def test_features_that_fail_at_edges_rank_as_their_map_does():
-    """The labels lie deep in large fields, and the rest of the scene is small plots."""
+@pytest.mark.parametrize("pastes", [False, True])
+def test_features_rank_as_their_map_does_at_edges(monkeypatch, pastes):
+    """The labels lie deep in large fields, and the rest is small plots. There texture fails without pasted edges."""
+    monkeypatch.setattr(Recipe, "_lacks_edges", lambda *_: pastes)
     random = np.random.default_rng(0)
     truth = random.integers(1, 4, (30, 30), np.uint8).repeat(8, 0).repeat(8, 1)
     labels = np.zeros_like(truth)
@@ -64,11 +67,12 @@ def test_features_that_fail_at_edges_rank_as_their_map_does():
         labels[field][26:34, 26:34] = 1 + (row + col) % 3
     image = (random.normal(size=(3, 240, 240)) + 3 * (truth == np.arange(1, 4)[:, None, None])).astype(np.float32)
     maps = [torchrs.classify(image, labels, method="svm", features=own, folds=0)[1] for own in ([], ["texture"])]
-    assert np.mean(maps[0] == truth) > np.mean(maps[1] == truth) + 0.05
+    gain = np.mean(maps[1] == truth) - np.mean(maps[0] == truth)
+    assert gain > 0.01 if pastes else gain < -0.05
 
     rows = compared(image, labels, methods=["svm", "svm+texture"])
     assert rows["svm+texture"].inside_accuracy > rows["svm"].inside_accuracy
-    assert rows["svm+texture"].accuracy < rows["svm"].accuracy
+    assert (rows["svm+texture"].accuracy > rows["svm"].accuracy) == pastes
     assert not rows["svm+texture"].clearly_worse
 
 
