@@ -106,14 +106,16 @@ def fit_automatic(
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
-    def held_out(smoother: Any) -> HeldOut:
+    def held_out(context: Context, smoother: Any) -> HeldOut:
         pairs = zip(opinions, windows.numbers, strict=True)
         return HeldOut.join([at_centres(own, numbers, context, smoother, bands) for own, numbers in pairs])
 
-    results = [held_out(smoother) for smoother in smoothers]
+    # Samples are mostly pure pixels. Were those kept as certain, the harm to the mixed ones around them would not show.
+    results = [held_out(replace(context, certain=()), smoother) for smoother in smoothers]
     best = _choose(results, trials)
+    held = held_out(context, smoothers[best]) if any(context.certain) else results[best]
     by_split = [(own, replace(context, estimator=estimator)) for own, estimator in fits]
-    return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
+    return Fitted(pipeline, context, smoothers[best], trials, held, by_split)
 
 
 def _scale(features: Tensor, background: Survey) -> Tensor:
@@ -172,13 +174,18 @@ def _weighed(
 
 
 def _choose(results: list[HeldOut], trials: Trials) -> int:
-    """The position of the first result, unless a later one is clearly more accurate."""
+    """The position of the first result, unless a later one is clearly more accurate.
+
+    Once smoothing is known to do harm, a gentler one wins a tie.
+    """
     own = trials.in_folds
     weights = trials.importance()
     hits = [result.winners.numpy()[own] == trials.truth[own] for result in results]
     best = 0
     for rival in range(1, len(results)):
         is_better = weights @ hits[rival] > weights @ hits[best]
-        if is_better and grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE:
+        is_clear = grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE
+        is_tied = np.array_equal(hits[rival], hits[best])
+        if (is_better and is_clear) or (is_tied and best > 0):
             best = rival
     return best

@@ -81,7 +81,7 @@ def finish(
 ) -> Finished:  # fmt: skip
     """Pool the pixels' own (classes, rows, cols) `shares` with a context's `scores`, and smooth them.
 
-    The context is too coarse to see a thin line or a small object, so the bands alone decide on those that they show clearly.
+    The context is too coarse to see thin lines and small objects, so the bands alone decide where they are clear.
     """
     if context is None and smoother is None:
         return Finished(winners, shares, None)
