@@ -76,9 +76,9 @@ def test_a_rare_class_is_weighed_by_its_share_of_the_labels(name):
         assert read_raster("p.tif")[1].mean() == pytest.approx(np.mean(truth == 2), rel=0.5)
 
 
-def parcels(side=4):
+def parcels(side=4, seed=0):
     """Polygons that adjoin, and cover the scene."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     codes = random.integers(1, 3, (12, 12))
     image = random.normal(size=(4, 12, 12)).repeat(side, 1).repeat(side, 2)
     image += random.normal(0, 0.01, image.shape)
@@ -126,12 +126,15 @@ def test_a_twin_scene_does_not_reward_memorising(options):
 
 @pytest.mark.parametrize("kinds", [("gpkg", "tif"), ("tif", "gpkg")], ids="+".join)
 def test_a_twin_of_adjoining_parcels_does_not_reward_memorising(kinds):
-    parcels(12)
+    """The parcels' classes are random, so an honest figure is a half."""
     first, second = (f"labels.{kind}" for kind in kinds)
-    alone = torchrs.train("scene.tif", "labels.gpkg", method="knn").validation
-    twins = torchrs.train("scene.tif", first, also=[("scene.tif", second)], method="knn").validation
-    assert twins.groups == alone.groups
-    assert max(twins.overall, *twins.scenes) < alone.overall + 0.05
+    figures = []
+    for seed in range(8):
+        parcels(12, seed)
+        also = [("scene.tif", second)]
+        found = torchrs.train("scene.tif", first, also=also, method="knn", params={"n_neighbors": 1}).validation
+        figures.append([found.overall, *found.scenes])
+    assert np.mean(figures, 0).max() < 0.55
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

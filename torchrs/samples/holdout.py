@@ -26,6 +26,8 @@ _LEAST_GAP = 16
 # A sample is joined to so many of its nearest, if they are within so many times the usual distance in its class.
 _LINKS = 8
 _LINK_RATIO = 4
+# A sample is known to lie in another scene's polygon if so many of the nearest samples in polygons agree.
+_WITNESSES = 3
 _SCENE_POINTS = 2000
 # A model of the other scenes gets twice the samples of the largest scene, or so many if that is more. With all of them,
 # the time would grow with the square of the number of scenes.
@@ -104,9 +106,8 @@ class Holdout:
         side = max(block_side(rows[:first], cols[:first]), min(2 * self.gap, span // 4))
         blocks = len(rows) + block_numbers(rows, cols, side)
         groups = np.where(is_loose, blocks, polygons)
-        if is_loose.any() and not is_loose.all() and self.shows_edges:
-            inside, twins = self._twins_in_polygons(is_loose)
-            groups[inside] = polygons[twins]
+        twins = self._nearby_polygons[:, 0]
+        groups = np.where(twins >= 0, polygons[twins], groups)
         if is_loose.any() and not self.shows_edges:
             patches = 2 * len(rows) + self._patches(polygons, is_loose)
             for code in np.unique(self.samples.y):
@@ -116,22 +117,34 @@ class Holdout:
                     groups[members] = patches[members]
         return np.unique(groups, return_inverse=True)[1]
 
-    def _twins_in_polygons(self, is_loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The samples outside polygons that lie on the ground of another scene's polygon, and a sample of each."""
-        inside = []
-        twins = []
-        for code in np.unique(self.samples.y[~is_loose]):
+    @cached_property
+    def _nearby_polygons(self) -> np.ndarray:
+        """(samples, _WITNESSES) for a sample outside polygons, its class's nearest samples in polygons, or else -1.
+
+        Only close ones count. They show that it lies on the ground of a polygon, as a label of another scene may.
+        """
+        is_drawn = self.samples.pixels.polygons >= 0
+        nearby = np.full((len(is_drawn), _WITNESSES), -1)
+        if is_drawn.all() or not self.shows_edges:
+            return nearby
+        for code in np.unique(self.samples.y[is_drawn]):
             members = self.samples.y == code
-            drawn = np.flatnonzero(members & ~is_loose)
-            loose = np.flatnonzero(members & is_loose)
-            places = np.unique(self._places[drawn], axis=0)
-            spacings, _ = KDTree(places).query(places, [2])
-            usual = np.median(spacings) if len(places) > 1 else 1
-            distances, nearest = KDTree(self._places[drawn]).query(self._places[loose])
-            is_close = distances <= _LINK_RATIO * usual
-            inside.append(loose[is_close])
-            twins.append(drawn[nearest[is_close]])
-        return np.concatenate(inside), np.concatenate(twins)
+            drawn = np.flatnonzero(members & is_drawn)
+            loose = np.flatnonzero(members & ~is_drawn)
+            places, examples = np.unique(self._places[drawn], axis=0, return_index=True)
+            tree = KDTree(places)
+            spacing = np.median(tree.query(places, [2])[0]) if len(places) > 1 else 1
+            _, nearest = tree.query(self._places[loose], _WITNESSES, distance_upper_bound=_LINK_RATIO * spacing)
+            # The tree gives its size in the place of a neighbour that is too far.
+            nearby[loose] = np.append(drawn[examples], -1)[nearest]
+        return nearby
+
+    @cached_property
+    def _is_between_polygons(self) -> np.ndarray:
+        """(samples,) whether one lies on the ground of some polygon, but it cannot be told of which."""
+        nearby = self._nearby_polygons
+        polygons = self.samples.groups[nearby]
+        return ((polygons != polygons[:, :1]) & (nearby >= 0)).any(1)
 
     def _patches(self, polygons: np.ndarray, is_loose: np.ndarray) -> np.ndarray:
         """Join the samples of each polygon, and each sample outside polygons to its close neighbours in its class."""
@@ -154,8 +167,9 @@ class Holdout:
 
     def splits(self, folds: int) -> list[Split]:
         """(train, test) rows of the folds. Every training set has every class."""
-        y = self.samples.y
-        return [(self._beyond_gap(train, test), test) for train, test in grouped_splits(y, self.groups, folds)]
+        usable = np.flatnonzero(~self._is_between_polygons)
+        splits = grouped_splits(self.samples.y[usable], self.groups[usable], folds)
+        return [(self._beyond_gap(usable[train], usable[test]), usable[test]) for train, test in splits]
 
     def _beyond_gap(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         """The training rows that keep the gap. A class that would lose over half of its own keeps the farthest half."""
