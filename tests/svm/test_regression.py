@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs, check_classifier
 
 from torchrs.core.errors import TorchrsError
-from torchrs.svm import KernelLogistic, KernelRidge
+from torchrs.svm import KernelLogistic, KernelRidge, regression
 
 ESTIMATORS = [KernelRidge(), KernelLogistic()]
 
@@ -72,3 +72,14 @@ def test_repeated_samples_constant_features_and_a_class_of_one(estimator):
 def test_bad_parameters_are_refused(estimator):
     with pytest.raises(TorchrsError, match="must be"):
         estimator.fit(*blobs()[:2])
+
+
+def test_the_logistic_fit_is_bounded_however_many_samples_there_are(monkeypatch):
+    shapes = []
+    solve = regression._logistic_regression
+    monkeypatch.setattr(regression, "_MOST_ENTRIES", 20_000)
+    monkeypatch.setattr(regression, "_logistic_regression", lambda *data: shapes.append(data[0].shape) or solve(*data))
+    y = np.arange(9000) % 3
+    X = np.random.default_rng(0).normal(6 * np.eye(3)[y])
+    assert regression.KernelLogistic(n_centres=36, device="cpu").fit(X, y).score(X, y) > 0.99
+    assert np.prod(shapes[0]) < 21_000

@@ -25,6 +25,9 @@ _SHRINKAGE = 0.1
 _MOST_DIRECTIONS = 48
 _LEAST_CLASS_CENTRES = 12
 _ITERATIONS = 60
+# The samples are thinned where their kernel matrix with the centres would have more entries, but so many stay a centre.
+_MOST_ENTRIES = 12_000_000
+_LEAST_SAMPLES_A_CENTRE = 8
 # It is added to the centres' kernel matrix, which is singular where they repeat.
 _JITTER = 1e-4
 
@@ -101,7 +104,8 @@ class KernelLogistic(KernelRegression):
     """Multinomial logistic regression with a Gaussian kernel, on a few hundred of the samples as centres (Nystrom).
 
     Distances are measured after whitening by the covariance within the classes, so that a faint direction that
-    separates them counts for more than a strong one that does not.
+    separates them counts for more than a strong one that does not. Very many samples are thinned, to about 47,000 at
+    256 centres and to fewer at more.
 
     Args:
         gamma: the kernel is exp(-gamma d^2 / s^2), where s^2 is the sum of the whitened features' variances.
@@ -129,13 +133,14 @@ class KernelLogistic(KernelRegression):
         whitened = self._whitened(features)
         self.gamma_ = self.gamma / _total_variance(whitened)
         centres = whitened[_spread_over_classes(to_numpy(labels), self.n_centres)]
+        rows = thin(to_numpy(labels), max(_MOST_ENTRIES // len(centres), _LEAST_SAMPLES_A_CENTRE * len(centres)))
 
         # In this basis the norm of the scores is that of their coefficients.
         gram = pairwise(centres, centres).double().mul_(-self.gamma_).exp_()
         gram.diagonal().add_(_JITTER)
         basis = _inverse_root(gram)
-        design = pairwise(whitened, centres).mul_(-self.gamma_).exp_() @ basis
-        coefficients, offsets = _logistic_regression(design, labels, classes, self.ridge)
+        design = pairwise(whitened[rows], centres).mul_(-self.gamma_).exp_() @ basis
+        coefficients, offsets = _logistic_regression(design, labels[rows], classes, self.ridge)
         self.centres_ = to_numpy(centres)
         self.weights_ = to_numpy((basis @ coefficients).T.contiguous())
         self.offsets_ = to_numpy(offsets)
