@@ -6,7 +6,6 @@ import torch
 from landscapes import SPECTRA, chequers, clear_picture, noisy_picture, regions, scattered, squares
 from rasterio.transform import Affine
 from scenes import TRANSFORM, box, in_a_process, read_raster, run, write_raster, write_vectors
-from scipy import ndimage
 
 import torchrs
 from torchrs.mapping.classes import TileClassifier
@@ -62,9 +61,26 @@ def test_roads_stay_though_the_labels_were_drawn_inside_fields(name):
     labels = squares("labels.gpkg", fields) * ~ROADS[name]
     truth = np.where(ROADS[name], 3, fields)
     _, mapped = torchrs.classify(clear_picture(truth), labels)
-    # Right beside a field of its own class, a road is not told from that field's edge.
-    stands_alone = ROADS[name] & ~ndimage.binary_dilation(fields == 3, iterations=3)
-    assert np.mean(mapped[stands_alone] == 3) >= 0.8
+    assert np.mean(mapped[ROADS[name] & (fields != 3)] == 3) >= 0.95
+
+
+@pytest.mark.parametrize("is_drawn", [True, False])
+def test_small_objects_stay_if_the_bands_are_certain_and_lone_pixels_go(is_drawn):
+    truth = chequers()
+    labels = squares("labels.gpkg", truth) if is_drawn else scattered(truth, 600)
+    ponds = np.zeros(truth.shape, bool)
+    ponds[3:5, 43:46] = ponds[35:39, 3:7] = ponds[50:52, 25] = True
+    labels[ponds] = labels[55, 5] = 0
+    truth[ponds] = 1
+    spotted = truth.copy()
+    spotted[55, 5] = 1
+    trained, mapped = torchrs.classify(clear_picture(spotted), labels, tile_size=36)
+    assert trained.smoother is not None
+    np.testing.assert_array_equal(mapped, truth)
+
+
+def test_noisy_bands_are_certain_of_nothing(model):
+    assert not any(model.context.certain)
 
 
 @pytest.mark.parametrize("features", [(), "texture"])
@@ -210,6 +226,16 @@ def test_an_interrupted_run_resumes_and_tiles_shrink_when_memory_runs_out(model,
     assert "the options changed" in run(*words, "--resume", "--smooth", "majority", status=1).stderr
     assert "Resuming after" in run(*words, "--resume").stderr
     np.testing.assert_array_equal(read_raster("map.tif")[0], expected)
+
+
+def test_drawn_labels_make_no_tensor_on_the_default_device():
+    """They are pasted for training, and shuffled into patchworks for `compare`."""
+    image = clear_picture(chequers())
+    labels = squares("labels.gpkg", chequers())
+    with torch.device("meta"):
+        torchrs.compare(image, labels, methods=["mlc"], features="texture", folds=2, per_class=40, threads=1)
+        trained = torchrs.train(image, labels, method="mlc", features="texture", min_area="9px", folds=2, threads=1)
+    assert trained.validation.overall > 0.9
 
 
 @pytest.mark.parametrize("options", [{}, {"params": {"mrf.edges": 1}}, {"method": "mlc", "smooth": "mrf"}], ids=str)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from landscapes import chequers, noisy_picture, regions, scattered, squares
+from landscapes import chequers, clear_picture, noisy_picture, regions, scattered, squares
 from rasterio.transform import Affine
 from scenes import TRANSFORM, box, read_raster, run, write_raster, write_vectors
 from scipy.spatial.distance import cdist
@@ -76,14 +76,16 @@ def test_a_rare_class_is_weighed_by_its_share_of_the_labels(name):
         assert read_raster("p.tif")[1].mean() == pytest.approx(np.mean(truth == 2), rel=0.5)
 
 
-def parcels():
+def parcels(side=4, seed=0):
     """Polygons that adjoin, and cover the scene."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     codes = random.integers(1, 3, (12, 12))
-    image = random.normal(size=(4, 12, 12)).repeat(4, 1).repeat(4, 2) + random.normal(0, 0.01, (4, 48, 48))
+    image = random.normal(size=(4, 12, 12)).repeat(side, 1).repeat(side, 2)
+    image += random.normal(0, 0.01, image.shape)
     write_raster("scene.tif", image)
-    write_raster("labels.tif", codes.repeat(4, 0).repeat(4, 1).astype(np.uint8))
-    write_vectors("labels.gpkg", [box(4 * row, 4 * col, 4, 4) for row, col in np.ndindex(12, 12)], id=codes.ravel())
+    write_raster("labels.tif", codes.repeat(side, 0).repeat(side, 1).astype(np.uint8))
+    boxes = [box(side * row, side * col, side, side) for row, col in np.ndindex(12, 12)]
+    write_vectors("labels.gpkg", boxes, id=codes.ravel())
 
 
 def fields():
@@ -120,6 +122,37 @@ def test_a_twin_scene_does_not_reward_memorising(options):
     write_raster("labels.tif", squares("labels.gpkg", truth))
     model = torchrs.train("scene.tif", "labels.gpkg", also=[("scene.tif", "labels.tif")], per_class=500, **options)
     assert max(model.validation.overall, *model.validation.scenes) < 0.7
+
+
+@pytest.mark.parametrize("kinds", [("gpkg", "tif"), ("tif", "gpkg")], ids="+".join)
+def test_a_twin_of_adjoining_parcels_does_not_reward_memorising(kinds):
+    """The parcels' classes are random, so an honest figure is a half."""
+    first, second = (f"labels.{kind}" for kind in kinds)
+    figures = []
+    for seed in range(8):
+        parcels(12, seed)
+        also = [("scene.tif", second)]
+        found = torchrs.train("scene.tif", first, also=also, method="knn", params={"n_neighbors": 1}).validation
+        figures.append([found.overall, *found.scenes])
+    assert np.mean(figures, 0).max() < 0.55
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_plain_picture_that_is_given_twice_is_the_same_ground():
+    random = np.random.default_rng(0)
+    truth = random.integers(1, 3, (8, 8), np.uint8).repeat(30, 0).repeat(30, 1)
+    plain = {"crs": None, "transform": None}
+    write_raster("scene.tif", random.normal(size=(4, 8, 8)).repeat(30, 1).repeat(30, 2), **plain)
+    write_raster("labels.tif", squares("labels.gpkg", truth), **plain)
+    model = torchrs.train("scene.tif", "labels.tif", also=[("scene.tif", "labels.tif")], method="knn")
+    assert max(model.validation.overall, *model.validation.scenes) < 0.7
+
+
+def test_the_recall_of_one_class_in_a_plain_picture_is_that_of_the_map():
+    truth = chequers()
+    labels = (scattered(truth, 600) == 3).astype(np.uint8)
+    model, mapped = torchrs.classify(clear_picture(truth), labels, method="pu-bagging", features="texture")
+    assert model.validation.overall == pytest.approx(np.mean(mapped[truth == 3] == 1), abs=0.1)
 
 
 @pytest.mark.parametrize("reach", [0, 25, 75])
@@ -160,6 +193,18 @@ def test_each_whole_scene_is_held_out_and_printed(method):
     assert min(scenes[:2]) > 0.8
     assert scenes[2] < 0.55
     assert f"Scene 3, mapped by a model of the other scenes: {scenes[2]:.1%}" in printed
+
+
+def test_models_of_the_other_scenes_do_not_grow_with_their_number():
+    truth = regions((120, 120))
+    write_raster("scene.tif", noisy_picture(truth))
+    labelling = {"labels": write_raster("labels.tif", truth), "field": None, "layer": None, "legend": None}
+    also = [("scene.tif", "labels.tif")] * 7
+    samples = TrainingData("scene.tif", SceneOptions(), labelling | {"per_class": 1000}, also).draw(0, 0)
+    holdout = Holdout(samples, 0)
+    for train, _ in holdout.scene_splits(3, holdout.splits(5)):
+        assert len(train) < 6100
+        assert set(samples.scene_numbers[train]) == {0, 1, 2, 4, 5, 6, 7}
 
 
 def test_few_polygons_give_a_wide_interval():

@@ -17,7 +17,8 @@ def _variance_of_mean(values: np.ndarray, weights: np.ndarray, groups: np.ndarra
 def accuracy_interval(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """The 95% interval of a weighted accuracy on samples that come in groups, such as polygons.
 
-    It is Wilson's, for as many independent samples as would give the variance between the groups.
+    It is Wilson's, for as many independent samples as would give the variance between the groups. A hit may also
+    be partial, between 0 and 1.
     """
     accuracy, variance, count = _variance_of_mean(hits, weights, groups)
     if count < 2:

@@ -49,6 +49,8 @@ _COARSE_STRENGTHS = (1.25, 0.5, 0.0)
 _SIGNIFICANCE = 0.2
 # The bands tell a class well if they alone give it this F1.
 _CLEAR_F1 = 0.7
+# From this F1 they are certain of it, and decide on its small objects.
+_CERTAIN_F1 = 0.99
 
 
 class Fitted(NamedTuple):
@@ -110,14 +112,16 @@ def fit_automatic(
             report(split + 1)
     context = _weighed(context, priors, opinions, windows, trials)
 
-    def held_out(smoother: Any) -> HeldOut:
+    def held_out(context: Context, smoother: Any) -> HeldOut:
         pairs = zip(opinions, windows.numbers, strict=True)
         return HeldOut.join([at_centres(own, numbers, context, smoother, bands) for own, numbers in pairs])
 
-    results = [held_out(smoother) for smoother in smoothers]
+    # Samples are mostly pure pixels. Were those kept as certain, the harm to the mixed ones around them would not show.
+    results = [held_out(replace(context, certain=()), smoother) for smoother in smoothers]
     best = _choose(results, trials)
+    held = held_out(context, smoothers[best]) if any(context.certain) else results[best]
     by_split = [(own, replace(context, estimator=estimator)) for own, estimator in fits]
-    return Fitted(pipeline, context, smoothers[best], trials, results[best], by_split)
+    return Fitted(pipeline, context, smoothers[best], trials, held, by_split)
 
 
 def pyramid_for(samples: Samples) -> Pyramid:
@@ -175,20 +179,25 @@ def _weighed(
     mapped = shares.argmax(0).numpy()
     right, tested, claimed = (np.bincount(one, minlength=classes) for one in (truth[mapped == truth], truth, mapped))
     is_clear = (2 * right >= _CLEAR_F1 * (tested + claimed)) | (tested == 0)
+    is_certain = (2 * right >= _CERTAIN_F1 * (tested + claimed)) & (tested > 0)
     return replace(
         context, bands_weight=bands_weight, weight=weight, offsets=tuple((shares_weight * offsets).tolist()),
-        clear=tuple(is_clear.tolist()),
+        clear=tuple(is_clear.tolist()), certain=tuple(is_certain.tolist()),
     )  # fmt: skip
 
 
 def _choose(results: list[HeldOut], trials: Trials) -> int:
-    """The position of the first result, unless a later one is clearly more accurate."""
+    """The position of the first result, unless a later one is clearly more accurate.
+
+    Once smoothing is known to do harm, a gentler one need only be no worse.
+    """
     own = trials.in_folds
     weights = trials.importance()
     hits = [result.winners.numpy()[own] == trials.truth[own] for result in results]
     best = 0
     for rival in range(1, len(results)):
-        is_better = weights @ hits[rival] > weights @ hits[best]
-        if is_better and grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE:
+        gain = weights @ hits[rival] - weights @ hits[best]
+        is_clear = grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE
+        if (gain > 0 and is_clear) or (gain >= 0 and best > 0):
             best = rival
     return best

@@ -1,6 +1,7 @@
 """Kernel regressions on the classes. They need no search for their parameters, which suits a default."""
 
 import math
+from contextlib import nullcontext
 from typing import ClassVar
 
 import numpy as np
@@ -23,8 +24,15 @@ _SCORE_ERROR = 0.5
 # This share of the mean variance is added in every direction before whitening.
 _SHRINKAGE = 0.1
 _MOST_DIRECTIONS = 48
-_LEAST_CLASS_CENTRES = 12
+# With many classes each gets this many centres, as long as that makes no more than so many in all.
+_CLASS_CENTRES = 12
+_MOST_CLASS_CENTRES = 768
+# Up to so many products in a step of the fit, threads would mostly wait for each other.
+_SMALL_FIT = 200_000_000
 _ITERATIONS = 60
+# The samples are thinned where their kernel matrix with the centres would have more entries, but so many stay a centre.
+_MOST_ENTRIES = 12_000_000
+_LEAST_SAMPLES_A_CENTRE = 8
 # It is added to the centres' kernel matrix, which is singular where they repeat.
 _JITTER = 1e-4
 
@@ -101,12 +109,13 @@ class KernelLogistic(KernelRegression):
     """Multinomial logistic regression with a Gaussian kernel, on a few hundred of the samples as centres (Nystrom).
 
     Distances are measured after whitening by the covariance within the classes, so that a faint direction that
-    separates them counts for more than a strong one that does not.
+    separates them counts for more than a strong one that does not. Very many samples are thinned, to about 47,000 at
+    256 centres and to fewer at more.
 
     Args:
         gamma: the kernel is exp(-gamma d^2 / s^2), where s^2 is the sum of the whitened features' variances.
         ridge: the weight of half the squared norm of the scores, against the samples' summed log loss.
-        n_centres: about how many centres to use. With many classes there are at least 12 for each.
+        n_centres: about how many centres to use. With many classes there are more.
     """
 
     KERNEL = Kernel()
@@ -119,23 +128,28 @@ class KernelLogistic(KernelRegression):
         self.n_centres = n_centres
         self.device = device
 
-    @one_thread()
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         check_positive("gamma", self.gamma)
         check_positive("ridge", self.ridge)
         check_number("n_centres", self.n_centres, 2, 8192, whole=True)
+        is_small = len(features) * self.n_centres * len(self.classes_) <= _SMALL_FIT
+        with one_thread() if is_small else nullcontext():
+            self._solve(features, labels)
+
+    def _solve(self, features: Tensor, labels: Tensor) -> None:
         classes = len(self.classes_)
         self.whitening_ = to_numpy(_whitening(features.double(), labels, classes))
         whitened = self._whitened(features)
         self.gamma_ = self.gamma / _total_variance(whitened)
         centres = whitened[_spread_over_classes(to_numpy(labels), self.n_centres)]
+        rows = thin(to_numpy(labels), max(_MOST_ENTRIES // len(centres), _LEAST_SAMPLES_A_CENTRE * len(centres)))
 
         # In this basis the norm of the scores is that of their coefficients.
         gram = pairwise(centres, centres).double().mul_(-self.gamma_).exp_()
         gram.diagonal().add_(_JITTER)
         basis = _inverse_root(gram)
-        design = pairwise(whitened, centres).mul_(-self.gamma_).exp_() @ basis
-        coefficients, offsets = _logistic_regression(design, labels, classes, self.ridge)
+        design = pairwise(whitened[rows], centres).mul_(-self.gamma_).exp_() @ basis
+        coefficients, offsets = _logistic_regression(design, labels[rows], classes, self.ridge)
         self.centres_ = to_numpy(centres)
         self.weights_ = to_numpy((basis @ coefficients).T.contiguous())
         self.offsets_ = to_numpy(offsets)
@@ -178,7 +192,7 @@ def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
 def _spread_over_classes(labels: np.ndarray, count: int) -> np.ndarray:
     """About `count` rows, as many of each class as it can give."""
     classes = np.unique(labels)
-    each = max(count // len(classes), _LEAST_CLASS_CENTRES)
+    each = max(count // len(classes), min(_CLASS_CENTRES, _MOST_CLASS_CENTRES // len(classes)), 2)
     members = [np.flatnonzero(labels == label) for label in classes]
     return np.concatenate([rows[thin(labels[rows], each)] for rows in members])
 
