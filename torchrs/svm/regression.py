@@ -213,7 +213,9 @@ def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: fl
     def loss() -> Tensor:
         log_shares = (position @ columns).log_softmax(0)
         pull = position @ penalty
-        position.grad = torch.addmm(pull, log_shares.exp() - targets, columns.T)
+        # The floor keeps subnormal numbers, which are slow, out of the product.
+        errors = log_shares.clamp(min=-30).exp_().sub_(targets)
+        position.grad = torch.addmm(pull, errors, columns.T)
         return (position * pull).sum() / 2 - (log_shares * targets).sum()
 
     optimiser = torch.optim.LBFGS(
