@@ -28,6 +28,16 @@ def may_expand(table: Tensor, kernel: Kernel, gamma: float, weight: float, max_e
     return relative_error * max(weight, 1.0) <= max_error
 
 
+def rounding_error(table: Tensor) -> float:
+    """The most that rounding changes an RBF sum over rows of a table, as a share of the sum of its |weights|.
+
+    In units of eps / 2, a weight loses 1, the exponential 4, its argument (features + 5) / e, and the additions in
+    the table's dtype 20. The rest are in float64. Expanded squares lose more.
+    """
+    terms, features = table.shape
+    return torch.finfo(table.dtype).eps * (16 + features / 4) + torch.finfo(torch.float64).eps * (terms + 64)
+
+
 def group_rows(sizes: Tensor) -> tuple[Tensor, Tensor]:
     """The (groups, largest size) rows of groups that lie end to end, and which are real. Padding is row 0."""
     sizes = sizes[:, None]
@@ -51,6 +61,7 @@ class KernelExpansion:
 
     Attributes:
         expanded: whether distances are computed as expanded squares.
+        table: the vectors as they are measured: centred, rounded and perhaps expanded.
     """
 
     def __init__(
@@ -68,18 +79,25 @@ class KernelExpansion:
         table = centred(vectors, centre, dtype)
         largest_weight = float(torch.linalg.vector_norm(weights, dim=2).max())
         self.expanded = may_expand(table, kernel, gamma, largest_weight, max_error)
-        self._table = expand_centres(table) if self.expanded else table
+        self.table = expand_centres(table) if self.expanded else table
+        self.rows = rows
+        self.weights = weights
+        self.gamma = gamma
         self._centre = centre
-        self._rows = rows
-        self._weights = weights
         self._kernel = kernel
-        self._gamma = table.new_full((len(rows),), gamma)
+        self._gammas = table.new_full((len(rows),), gamma)
 
-    def __call__(self, features: Tensor) -> Tensor:
-        """(groups, outputs, samples) float64 sums at (samples, features)."""
-        queries = centred(features, self._centre, self._table.dtype)
-        if self.expanded:
-            queries = expand_queries(queries)
+    def queries(self, features: Tensor) -> Tensor:
+        """(samples, features) in the form that is measured against `table`."""
+        queries = centred(features, self._centre, self.table.dtype)
+        return expand_queries(queries) if self.expanded else queries
+
+    def __call__(self, features: Tensor, samples: Tensor | None = None) -> Tensor:
+        """(groups, outputs, samples) float64 sums at (samples, features).
+
+        `samples` may choose some for each group, as the `rows` of `kernel_sum` do. That changes no digit of a sum.
+        """
+        queries = self.queries(features)
         return kernel_sum(
-            queries, self._table, self._rows, self._weights, self._gamma, self._kernel, expanded=self.expanded
+            queries, self.table, self.rows, self.weights, self._gammas, self._kernel, samples, self.expanded
         )

@@ -97,6 +97,16 @@ class Training(NamedTuple):
     weights: Tensor  # (samples,) the factor on C
 
 
+def by_pair(sums: Tensor) -> Tensor:
+    """(pairs, ...) from the sums over each class's support vectors in LIBSVM's layout, (classes, classes - 1, ...)."""
+    first, second = class_pairs(len(sums), sums.device)
+    flat = sums.flatten(0, 1)
+    rows = sums.shape[1]
+    from_first = flat.index_select(0, first * rows + second - 1)
+    from_second = flat.index_select(0, second * rows + first)
+    return from_first.add_(from_second)
+
+
 def tally(for_first: Tensor, for_second: Tensor, classes: int) -> Tensor:
     """Add up (pairs, samples) amounts for the first and the second class of each pair: (classes, samples)."""
     first, second = class_pairs(classes, for_first.device)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,10 +12,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch import Tensor
 
 from torchrs.core.arrays import Array, like, to_numpy, to_tensor, to_weights
+from torchrs.core.batching import Scaling
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
 from torchrs.core.estimator import Classifier, Prediction, favour_winners
 from torchrs.core.folds import grouped_splits
+from torchrs.core.memory import chunks
 from torchrs.core.progress import job, show_progress
 from torchrs.ops import Kernel
 from torchrs.ops.expansion import KernelExpansion, group_rows
@@ -24,9 +27,14 @@ from torchrs.svm.calibration import couple, fit_sigmoids, normalise
 from torchrs.svm.dual import MAX_STEPS, precision, solve, warn_unconverged
 from torchrs.svm.kernels import LINEAR, KernelTable, make_kernel, resolve_gamma
 from torchrs.svm.multiclass import Machines, Training
+from torchrs.svm.screen import Screen
+from torchrs.svm.tournament import MANY_CLASSES, Tournament
 from torchrs.svm.validation import out_of_fold_decisions
 
 _CALIBRATION_FOLDS = 5
+# A tournament is set up once so many duels have been asked for. A call counts for a few samples at the least.
+_DUELS_BEFORE_TOURNAMENT = 500_000
+_FEW_SAMPLES = 16
 
 
 @dataclass
@@ -55,6 +63,8 @@ class SupportVectorClassifier(Classifier):
 
     # None before a fit, and once `sigmoids_` is set.
     _deferred: _DeferredCalibration | None = None
+    # True in the copies that `_for_winners` makes.
+    _winners_only = False
 
     def _start_fit(self, X: Any) -> Tensor:
         self._deferred = None
@@ -189,12 +199,7 @@ class SupportVectorClassifier(Classifier):
         """(machines, ...) from the sums over each class's support vectors, (classes, rows of dual_coef_, ...)."""
         if multiclass.one_vs_rest(self.multiclass, len(sums)):
             return sums.sum(0)
-        first, second = multiclass.class_pairs(len(sums), sums.device)
-        flat = sums.flatten(0, 1)
-        rows = sums.shape[1]
-        from_first = flat.index_select(0, first * rows + second - 1)
-        from_second = flat.index_select(0, second * rows + first)
-        return from_first.add_(from_second)
+        return multiclass.by_pair(sums)
 
     def _expansion(self, device: torch.device) -> KernelExpansion:
         """The sums over each class's support vectors, with an output for each row of `dual_coef_`."""
@@ -231,21 +236,89 @@ class SupportVectorClassifier(Classifier):
     def _decisions(self, features: Tensor) -> Tensor:
         """(machines, samples), positive for each machine's first class."""
         device = features.device
-        intercepts = to_tensor(self._orientation * self.intercept_, device)[:, None]
+        intercepts = self._intercepts(device)
         if self._kernel == LINEAR:
             weights = self._derived(device, lambda: to_tensor(self._orientation * self._hyperplanes(), device))
             return torch.addmm(intercepts, weights, features.double().T)
-        expansion = self._derived(device, lambda: self._expansion(device))
-        return self._by_machine(expansion(features)).add_(intercepts)
+        return self._by_machine(self._shared_expansion(device)(features)).add_(intercepts)
+
+    def _intercepts(self, device: torch.device) -> Tensor:
+        return to_tensor(self._orientation * self.intercept_, device)[:, None]
+
+    def _shared_expansion(self, device: torch.device) -> KernelExpansion:
+        return self._derived(device, lambda: self._expansion(device))
 
     def _is_costly(self) -> bool:
         return self._kernel != LINEAR and len(self.support_) >= COSTLY_CENTRES
 
     def _row_bytes(self) -> int:
+        return 256 if self._winners_only else self._decision_bytes
+
+    @property
+    def _decision_bytes(self) -> int:
+        """Working memory of all the duels of one sample."""
         return 24 * len(self.classes_) ** 2
 
+    @property
+    def _has_rbf_pairs(self) -> bool:
+        return self.kernel == "rbf" and not multiclass.one_vs_rest(self.multiclass, len(self.classes_))
+
+    def _for_winners(self) -> Self:
+        """The estimator, or a copy that takes larger chunks where the winners need few of the duels."""
+        if len(getattr(self, "classes_", ())) < MANY_CLASSES or not self._has_rbf_pairs:
+            return self
+        twin = copy(self)
+        twin._cache = self._cache
+        twin._winners_only = True
+        return twin
+
+    def predict(self, X: Any) -> Array:
+        """The class of each sample."""
+        return Classifier.predict(self._for_winners(), X)
+
+    def classify(
+        self, X: Any, probabilities: bool = False, scaling: Scaling = torch.detach, device: Device | None = None
+    ) -> Prediction:
+        """Winners and optionally probabilities, as `Labeller.classify` gives them."""
+        return Classifier.classify(self if probabilities else self._for_winners(), X, probabilities, scaling, device)
+
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
-        return self._from_decisions(self._decisions(features), probabilities)
+        if probabilities or not self._has_rbf_pairs:
+            return self._from_decisions(self._decisions(features), probabilities)
+        if len(self.classes_) >= MANY_CLASSES:
+            return Prediction(self._tournament_winners(features))
+        return Prediction(self._screened_winners(features))
+
+    def _full_winners(self, features: Tensor) -> Tensor:
+        parts = chunks(len(features), self._decision_bytes, features.device)
+        classes = len(self.classes_)
+        return torch.cat([multiclass.winners(self._decisions(features[part]), classes, self.multiclass) for part in parts])
+
+    def _screened_winners(self, features: Tensor) -> Tensor:
+        device = features.device
+        expansion = self._shared_expansion(device)
+        winners = None
+        if self._is_costly() and not expansion.expanded:
+            key = "screen", self.multiclass, device
+            screen = self._derived(key, lambda: Screen(expansion, self._intercepts(device), self.multiclass))
+            winners = screen.winners(features)
+        return self._full_winners(features) if winners is None else winners
+
+    def _tournament_winners(self, features: Tensor) -> Tensor:
+        device = features.device
+        samples = self._cache["samples"] = self._cache.get("samples", 0) + max(len(features), _FEW_SAMPLES)
+        if samples <= _FEW_SAMPLES or samples * len(self.intercept_) < _DUELS_BEFORE_TOURNAMENT:
+            return self._full_winners(features)
+
+        def set_up() -> Tournament:
+            counts = to_tensor(self.n_support_, device, torch.int64)
+            return Tournament(self._shared_expansion(device), counts, self._intercepts(device), self.multiclass)
+
+        winners = self._derived(("tournament", self.multiclass, device), set_up).winners(features)
+        left = (winners < 0).nonzero()[:, 0]
+        if len(left):
+            winners[left] = self._full_winners(features[left])
+        return winners
 
     def _from_decisions(self, decisions: Tensor, probabilities: bool) -> Prediction:
         classes = len(self.classes_)

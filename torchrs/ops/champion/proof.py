@@ -1,0 +1,39 @@
+"""The proof of `champion`: random machines, whose votes are full of cycles and ties."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from torchrs.ops.champion import SLOT_MULTIPLE, Duels, champion
+from torchrs.ops.proof.claims import Claim, normal
+
+_GAMMA = 0.5
+_PIXELS = 9
+
+
+def claims(device: torch.device) -> Iterator[Claim]:
+    for dtype, classes in ((torch.float32, 4), (torch.float64, 11)):
+        random = np.random.default_rng(classes)
+        counts = SLOT_MULTIPLE * (1 + np.arange(classes) % 2)
+        members = np.arange(classes).repeat(counts) == np.arange(classes)[:, None]
+        weights = normal(random, *members.shape) * ~members
+        distances = normal(random, _PIXELS, counts.sum()) ** 2 * 8
+        offsets = normal(random, classes, classes)
+        intercepts = offsets - offsets.T
+        sums = np.einsum("cs,js,ps->pcj", members, weights, np.exp(-_GAMMA * distances))
+        votes = (sums - sums.transpose(0, 2, 1) + intercepts > 0).sum(2)
+
+        duels = Duels(
+            torch.tensor([0, *counts.cumsum()], dtype=torch.int32, device=device),
+            torch.tensor(weights, dtype=dtype, device=device),
+            torch.tensor(intercepts, device=device),
+            torch.ones(classes, classes, dtype=torch.float64, device=device),
+        )
+        # No duel of the last pixel is sure.
+        sure = np.arange(_PIXELS) < _PIXELS - 1
+        rounding = torch.tensor(np.where(sure, 0.0, 1e3), device=device)
+        winners, unbeaten = champion(duels.weights.new_tensor(distances), _GAMMA, duels, rounding, classes)
+        case = f"{classes} classes in {dtype}"
+        yield Claim(f"the winners among {case}", winners, np.where(sure, votes.argmax(1), -1))
+        yield Claim(f"the unbeaten among {case}", unbeaten, sure & (votes.max(1) == classes - 1))

@@ -1,0 +1,173 @@
+"""Winners from fewer kernels: pivots settle most duels, and the support vectors only those that are left and matter."""
+
+import threading
+
+import torch
+from torch import Tensor
+
+from torchrs.core.arrays import matmul
+from torchrs.core.memory import table_budget
+from torchrs.ops.expansion import KernelExpansion
+from torchrs.svm import multiclass
+from torchrs.svm.pivots import Approximation, approximations
+
+_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+# Costs are counted in arithmetic operations, of which an exponential takes so many.
+_EXPONENTIAL = 12
+# What the steps in PyTorch cost for one duel of one sample.
+_DUEL = 400
+# A smaller chunk does not repay the calls that screening adds.
+LEAST_WORK = 3e8
+# The set-up may cost this share of what the samples so far cost without it.
+_SET_UP_SHARE = 0.2
+# Screening must bring the cost below this share.
+_WORTHWHILE = 0.8
+# So many samples of a chunk choose the number of pivots, and the choice stands for at most so much work.
+_TRIAL_SAMPLES = 512
+_LONGEST_CHOICE = 4e10
+
+
+class Screen:
+    """Labels for an RBF SVM with a machine for each pair. Threads can share one.
+
+    It takes on more pivots as the samples that it has seen pay for them, and from time to time tries on a sample
+    which number is fastest, if any. That choice changes the time and never a label.
+
+    Args:
+        expansion: the sums over each class's support vectors, not expanded.
+        intercepts: (pairs, 1).
+    """
+
+    def __init__(self, expansion: KernelExpansion, intercepts: Tensor, scheme: str) -> None:
+        self._expansion = expansion
+        self._intercepts = intercepts
+        self._scheme = scheme
+        self._classes = len(expansion.rows)
+        vectors, features = expansion.table.shape
+        self._kernel_cost = 2 * features + _EXPONENTIAL
+        self._full_cost = vectors * (self._kernel_cost + self._classes - 1) + _DUEL * len(intercepts)
+        # The factorisation holds a float64 for each support vector and pivot, and a few for each pair.
+        most = min(vectors // 2, table_budget(intercepts.device) // (8 * vectors) - 6 * len(intercepts))
+        self._sizes = [size for size in _SIZES if size <= most]
+        self._larger = approximations(expansion, intercepts, self._sizes)
+        self._built: list[Approximation] = []
+        self.chosen: Approximation | None = None
+        self._work = 0.0
+        self._next_choice = 0.0
+        self._choosing = threading.Lock()
+
+    def winners(self, features: Tensor) -> Tensor | None:
+        """The class of each sample, or None where all the kernels are the faster way."""
+        work = len(features) * self._full_cost
+        if work < LEAST_WORK:
+            return None
+        self._work += work
+        # Other threads go on with the last choice.
+        if self._work >= self._next_choice and self._choosing.acquire(blocking=False):
+            try:
+                self._choose(features[:: max(1, len(features) // _TRIAL_SAMPLES)])
+            finally:
+                self._choosing.release()
+        chosen = self.chosen
+        return None if chosen is None else self.winners_by(chosen, features)
+
+    def winners_by(self, approximation: Approximation, features: Tensor) -> Tensor:
+        """The class of each sample, with the help of one approximation."""
+        verdicts = self._verdicts(approximation, features)
+        winners = self._unbeaten(verdicts)
+        left = (winners < 0).nonzero()[:, 0]
+        if len(left):
+            verdicts = verdicts.index_select(1, left)
+            open_duels = self._open_duels(verdicts)
+            exact = self._decisions(features.index_select(0, left), self._duellists(open_duels))
+            decisions = exact.where(open_duels, verdicts)
+            winners.index_copy_(0, left, multiclass.winners(decisions, self._classes, self._scheme))
+        return winners
+
+    def _verdicts(self, approximation: Approximation, features: Tensor) -> Tensor:
+        """(pairs, samples) 1 where the first class surely wins, -1 where the second does, and else 0."""
+        estimates, bounds = approximation(self._expansion.queries(features))
+        return estimates.div_(bounds).nan_to_num_(0.0).clamp_(-1, 1).trunc_()
+
+    def _sides(self, device: torch.device) -> Tensor:
+        """(classes, pairs) 1 for the first class of each pair, and -1 for the second."""
+        first, second = multiclass.class_pairs(self._classes, device)
+        identity = torch.eye(self._classes, dtype=torch.float32, device=device)
+        return identity[:, first] - identity[:, second]
+
+    def _unbeaten(self, verdicts: Tensor) -> Tensor:
+        """The class that surely beats all others, or -1. It wins both the vote and the DAG."""
+        leads = matmul(self._sides(verdicts.device), verdicts)
+        is_unbeaten = leads.sub_(self._classes - 2).clamp_(min=0)
+        numbers = torch.arange(1, self._classes + 1, dtype=leads.dtype, device=leads.device)
+        return matmul(numbers[None], is_unbeaten)[0].sub_(1).long()
+
+    def _open_duels(self, verdicts: Tensor) -> Tensor:
+        """(pairs, samples) which duels have no verdict and may change the winner."""
+        undecided = verdicts == 0
+        if self._scheme == "dag":
+            return undecided
+        wins = verdicts.clamp(min=0)
+        defeats = wins - verdicts
+        fewest_votes = multiclass.tally(wins, defeats, self._classes)
+        most_votes = multiclass.tally(1 - defeats, 1 - wins, self._classes)
+        contends = most_votes >= fewest_votes.amax(0)
+        first, second = multiclass.class_pairs(self._classes, verdicts.device)
+        return undecided & (contends[first] | contends[second])
+
+    def _duellists(self, duels: Tensor) -> Tensor:
+        """(classes, samples) which classes take part in some (pairs, samples) duels."""
+        counts = duels.float()
+        return multiclass.tally(counts, counts, self._classes) > 0
+
+    def _decisions(self, features: Tensor, needed: Tensor) -> Tensor:
+        """(pairs, samples) decision values, to the last digit where (classes, samples) marks both classes."""
+        # Each class lists its samples from place 1 on. The others all go to place 0, which is dropped.
+        places = needed.cumsum(1) * needed
+        numbers = torch.arange(len(features), device=features.device).expand_as(places)
+        lists = places.new_full((self._classes, max(int(places.max()), 1) + 1), -1).scatter_(1, places, numbers)
+        sums = self._expansion(features, lists[:, 1:])
+        sources = places.sub_(1).clamp_(min=0)[:, None].expand(-1, self._classes - 1, -1)
+        return multiclass.by_pair(sums.gather(2, sources)).add_(self._intercepts)
+
+    def _choose(self, trial: Tensor) -> None:
+        """Take the approximation that is fastest on some samples, after adding any that may be faster."""
+        best = None
+        least = _WORTHWHILE * self._full_cost
+        self._next_choice = self._work + _LONGEST_CHOICE
+        for number, size in enumerate(self._sizes):
+            if self._screening_cost(size) >= least:
+                break
+            if number == len(self._built):
+                price = self._set_up_cost(size) / _SET_UP_SHARE
+                if self._work < price:
+                    self._next_choice = min(self._next_choice, price)
+                    break
+                # An interruption ends the factorisation for good.
+                if (larger := next(self._larger, None)) is None:
+                    break
+                self._built.append(larger)
+            cost = self._screening_cost(size) + self._remaining_cost(self._built[number], trial)
+            if cost < least:
+                best = self._built[number]
+                least = cost
+        self.chosen = best
+
+    def _screening_cost(self, size: int) -> float:
+        pairs = len(self._intercepts)
+        return size * (self._kernel_cost + pairs) + _DUEL * pairs
+
+    def _remaining_cost(self, approximation: Approximation, trial: Tensor) -> float:
+        """The mean cost of what an approximation leaves to do for a sample."""
+        verdicts = self._verdicts(approximation, trial)
+        is_left = self._unbeaten(verdicts) < 0
+        needed = self._duellists(self._open_duels(verdicts)) & is_left
+        vectors = self._expansion.weights.any(1).sum(1)
+        kernels = float((vectors * needed.sum(1)).sum())
+        duels = float(is_left.sum()) * len(verdicts)
+        return (kernels * (self._kernel_cost + self._classes - 1) + 4 * _DUEL * duels) / len(trial)
+
+    def _set_up_cost(self, size: int) -> float:
+        """Of all approximations up to a size: f at every support vector, the factorisation, and its many calls."""
+        vectors = len(self._expansion.table)
+        return 3 * vectors * self._full_cost + vectors * size * (4 * size + 1000) + 6e6 * size

@@ -1,0 +1,76 @@
+"""Winners among many classes, from the few duels that can change them."""
+
+import torch
+from torch import Tensor
+
+from torchrs.core.memory import chunks
+from torchrs.ops.champion import SLOT_MULTIPLE, Duels, champion
+from torchrs.ops.expansion import KernelExpansion, rounding_error
+from torchrs.ops.pairwise import pairwise
+from torchrs.svm import multiclass
+
+# From so many classes on, a tournament is faster than all the duels.
+MANY_CLASSES = 20
+
+
+class Tournament:
+    """Labels for an RBF SVM with a machine for each pair. A call changes nothing, so threads can share one.
+
+    Args:
+        expansion: the sums over each class's support vectors.
+        counts: (classes,) support vectors.
+        intercepts: (pairs, 1).
+    """
+
+    def __init__(self, expansion: KernelExpansion, counts: Tensor, intercepts: Tensor, scheme: str) -> None:
+        self._expansion = expansion
+        self._scheme = scheme
+        classes = len(counts)
+        numbers = torch.arange(classes, device=counts.device)
+        slots = -(-counts // SLOT_MULTIPLE) * SLOT_MULTIPLE
+        starts = torch.cat([slots.new_zeros(1), slots.cumsum(0)])
+        owner = numbers.repeat_interleave(slots)
+        position = torch.arange(len(owner), device=owner.device) - starts[owner]
+        real = position < counts[owner]
+        # Padding repeats its class's first support vector, without weight.
+        position *= real
+        self._table = expansion.table[expansion.rows[owner, position]]
+
+        # In LIBSVM's layout a support vector has no weight for its own class, and each favours the lower class.
+        listed = expansion.weights[owner, :, position].to(self._table.dtype).mul_(real[:, None]).T
+        weights = listed.new_zeros(classes, len(owner))
+        weights[:-1] -= listed * (numbers[:-1, None] < owner)
+        weights[1:] += listed * (numbers[1:, None] > owner)
+
+        first, second = multiclass.class_pairs(classes, counts.device)
+        upper = intercepts.new_zeros(2, classes, classes)
+        upper[0, first, second] = intercepts[:, 0]
+        upper[1, first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
+        self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, upper[1] + upper[1].T)
+
+        # Both this and the full vote round, and here a lane adds up an eighth of a class's terms at the most.
+        self._eps = torch.finfo(self._table.dtype).eps
+        self._rounding = 2 * rounding_error(self._table) + self._eps * int(slots.max()) / 8
+        # Beyond this, a pixel is better off with the full vote.
+        self._rounds = 8 + classes // 8
+
+    def winners(self, features: Tensor) -> Tensor:
+        """The class of each sample, or -1 where only all the duels can tell."""
+        parts = chunks(len(features), self._table.itemsize * len(self._table), features.device)
+        return torch.cat([self._play(self._expansion.queries(features[part])) for part in parts])
+
+    def _play(self, queries: Tensor) -> Tensor:
+        distances = pairwise(queries, self._table, radial=not self._expansion.expanded)
+        winners, unbeaten = champion(distances, self._expansion.gamma, self._duels, self._error(queries), self._rounds)
+        # The vote's winner may have dropped out of the DAG, unless it is unbeaten.
+        return winners.where(unbeaten, -1) if self._scheme == "dag" else winners
+
+    def _error(self, queries: Tensor) -> Tensor:
+        """(samples,) how far a decision value may be from the full vote's, as a share of its sum of |weights|."""
+        error = queries.new_full((len(queries),), self._rounding, dtype=torch.float64)
+        if self._expansion.expanded:
+            # The terms of an expanded square add up to at most (|x| + |z|)^2, and each addition rounds.
+            lengths = queries[:, -2].double().sqrt() + self._table[:, -1].max().sqrt()
+            exponent = self._expansion.gamma * self._eps * queries.shape[1] * lengths.square()
+            error = (1 + error) * (2 * exponent).exp() - 1
+        return error
