@@ -61,6 +61,8 @@ def test_the_proof_reaches_the_tiles_that_a_map_takes():
 
 # A function of a body, and where to find one of its outputs, given its arguments and its result.
 OUTPUTS = {
+    "champions": ("champion", "champion", lambda arguments, _: arguments[-2]),
+    "unbeaten": ("champion", "champion", lambda arguments, _: arguments[-1]),
     "duel decisions": ("duel", "duel", lambda arguments, _: arguments[-2]),
     "duel convergence": ("duel", "duel", lambda arguments, _: arguments[-1]),
     "densities": ("gaussian", "log_densities", lambda arguments, _: arguments[-1]),
@@ -78,6 +80,8 @@ OUTPUTS = {
     "alike counts": ("paths", "count_alike", lambda arguments, _: arguments[-1]),
     "highest alike": ("paths", "highest_alike", lambda arguments, _: arguments[-1]),
     "path scores": ("paths", "path_scores", lambda _, result: result),
+    "pivot sums": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-2]),
+    "nearest pivots": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-1]),
     "potts": ("potts", "potts_update", lambda arguments, _: arguments[0]),
     "beta": ("smo", "smo", lambda arguments, _: arguments[5]),
     "residuals": ("smo", "smo", lambda arguments, _: arguments[6]),

@@ -17,14 +17,18 @@ _EXPONENTIAL = 12
 # What the steps in PyTorch cost for one duel of one sample.
 _DUEL = 400
 # A smaller chunk does not repay the calls that screening adds.
-LEAST_WORK = 3e8
+_LEAST_WORK = 3e8
 # The set-up may cost this share of what the samples so far cost without it.
 _SET_UP_SHARE = 0.2
+# The first sizes only show whether more are worth having, so they wait until so many could be paid for.
+_FIRST_PAID = 256
 # Screening must bring the cost below this share.
 _WORTHWHILE = 0.8
 # So many samples of a chunk choose the number of pivots, and the choice stands for at most so much work.
 _TRIAL_SAMPLES = 512
-_LONGEST_CHOICE = 4e10
+_LONGEST_CHOICE = 1.5e11
+# Decision values are of the order of 1, so a bound settles few duels while |w - v| is above this.
+_USELESS_RESIDUAL = 3.0
 
 
 class Screen:
@@ -43,6 +47,10 @@ class Screen:
         self._intercepts = intercepts
         self._scheme = scheme
         self._classes = len(expansion.rows)
+        self._first, self._second = multiclass.class_pairs(self._classes, intercepts.device)
+        identity = torch.eye(self._classes, dtype=torch.float32, device=intercepts.device)
+        self._sides = identity[:, self._first] - identity[:, self._second]
+        self._class_vectors = expansion.weights.any(1).sum(1)
         vectors, features = expansion.table.shape
         self._kernel_cost = 2 * features + _EXPONENTIAL
         self._full_cost = vectors * (self._kernel_cost + self._classes - 1) + _DUEL * len(intercepts)
@@ -59,7 +67,7 @@ class Screen:
     def winners(self, features: Tensor) -> Tensor | None:
         """The class of each sample, or None where all the kernels are the faster way."""
         work = len(features) * self._full_cost
-        if work < LEAST_WORK:
+        if work < _LEAST_WORK:
             return None
         self._work += work
         # Other threads go on with the last choice.
@@ -87,17 +95,11 @@ class Screen:
     def _verdicts(self, approximation: Approximation, features: Tensor) -> Tensor:
         """(pairs, samples) 1 where the first class surely wins, -1 where the second does, and else 0."""
         estimates, bounds = approximation(self._expansion.queries(features))
-        return estimates.div_(bounds).nan_to_num_(0.0).clamp_(-1, 1).trunc_()
-
-    def _sides(self, device: torch.device) -> Tensor:
-        """(classes, pairs) 1 for the first class of each pair, and -1 for the second."""
-        first, second = multiclass.class_pairs(self._classes, device)
-        identity = torch.eye(self._classes, dtype=torch.float32, device=device)
-        return identity[:, first] - identity[:, second]
+        return torch.gt(estimates.abs(), bounds, out=bounds).copysign_(estimates)
 
     def _unbeaten(self, verdicts: Tensor) -> Tensor:
         """The class that surely beats all others, or -1. It wins both the vote and the DAG."""
-        leads = matmul(self._sides(verdicts.device), verdicts)
+        leads = matmul(self._sides, verdicts)
         is_unbeaten = leads.sub_(self._classes - 2).clamp_(min=0)
         numbers = torch.arange(1, self._classes + 1, dtype=leads.dtype, device=leads.device)
         return matmul(numbers[None], is_unbeaten)[0].sub_(1).long()
@@ -107,18 +109,15 @@ class Screen:
         undecided = verdicts == 0
         if self._scheme == "dag":
             return undecided
-        wins = verdicts.clamp(min=0)
-        defeats = wins - verdicts
-        fewest_votes = multiclass.tally(wins, defeats, self._classes)
-        most_votes = multiclass.tally(1 - defeats, 1 - wins, self._classes)
-        contends = most_votes >= fewest_votes.amax(0)
-        first, second = multiclass.class_pairs(self._classes, verdicts.device)
-        return undecided & (contends[first] | contends[second])
+        # A class's lead is its wins less its defeats, which ranks the classes as their votes do.
+        leads = matmul(self._sides, verdicts)
+        doubts = matmul(self._sides.abs(), 1 - verdicts.abs())
+        contends = leads + doubts >= (leads - doubts).amax(0)
+        return undecided & (contends.index_select(0, self._first) | contends.index_select(0, self._second))
 
     def _duellists(self, duels: Tensor) -> Tensor:
         """(classes, samples) which classes take part in some (pairs, samples) duels."""
-        counts = duels.float()
-        return multiclass.tally(counts, counts, self._classes) > 0
+        return matmul(self._sides.abs(), duels.float()) > 0
 
     def _decisions(self, features: Tensor, needed: Tensor) -> Tensor:
         """(pairs, samples) decision values, to the last digit where (classes, samples) marks both classes."""
@@ -134,14 +133,14 @@ class Screen:
         """Take the approximation that is fastest on some samples, after adding any that may be faster."""
         best = None
         least = _WORTHWHILE * self._full_cost
-        self._next_choice = self._work + _LONGEST_CHOICE
-        for number, size in enumerate(self._sizes):
+        prices = {size: self._set_up_cost(max(size, _FIRST_PAID)) / _SET_UP_SHARE for size in self._sizes}
+        affordable = [size for size, price in prices.items() if price <= self._work]
+        self._next_choice = min([self._work + _LONGEST_CHOICE, *list(prices.values())[len(affordable) :]])
+        for number, size in enumerate(affordable):
             if self._screening_cost(size) >= least:
                 break
             if number == len(self._built):
-                price = self._set_up_cost(size) / _SET_UP_SHARE
-                if self._work < price:
-                    self._next_choice = min(self._next_choice, price)
+                if self._is_too_few(affordable[-1]):
                     break
                 # An interruption ends the factorisation for good.
                 if (larger := next(self._larger, None)) is None:
@@ -153,6 +152,15 @@ class Screen:
                 least = cost
         self.chosen = best
 
+    def _is_too_few(self, size: int) -> bool:
+        """Whether so many pivots would settle little, even if the residuals kept falling at their latest rate."""
+        if len(self._built) < 2:
+            return False
+        earlier, latest = self._built[-2:]
+        steps_left = (size - len(latest.pivots)) / (len(latest.pivots) - len(earlier.pivots))
+        forecast = latest.residuals * (latest.residuals / earlier.residuals) ** steps_left
+        return bool(forecast.median() > _USELESS_RESIDUAL)
+
     def _screening_cost(self, size: int) -> float:
         pairs = len(self._intercepts)
         return size * (self._kernel_cost + pairs) + _DUEL * pairs
@@ -162,12 +170,11 @@ class Screen:
         verdicts = self._verdicts(approximation, trial)
         is_left = self._unbeaten(verdicts) < 0
         needed = self._duellists(self._open_duels(verdicts)) & is_left
-        vectors = self._expansion.weights.any(1).sum(1)
-        kernels = float((vectors * needed.sum(1)).sum())
+        kernels = float((self._class_vectors * needed.sum(1)).sum())
         duels = float(is_left.sum()) * len(verdicts)
         return (kernels * (self._kernel_cost + self._classes - 1) + 4 * _DUEL * duels) / len(trial)
 
     def _set_up_cost(self, size: int) -> float:
         """Of all approximations up to a size: f at every support vector, the factorisation, and its many calls."""
         vectors = len(self._expansion.table)
-        return 3 * vectors * self._full_cost + vectors * size * (4 * size + 1000) + 6e6 * size
+        return 3 * vectors * self._full_cost + vectors * size * (7 * size + 1000) + 6e6 * size

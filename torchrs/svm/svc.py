@@ -35,6 +35,8 @@ _CALIBRATION_FOLDS = 5
 # A tournament is set up once so many duels have been asked for. A call counts for a few samples at the least.
 _DUELS_BEFORE_TOURNAMENT = 500_000
 _FEW_SAMPLES = 16
+# Fewer samples at a time never repay screening.
+_LEAST_SCREENED = 256
 
 
 @dataclass
@@ -292,13 +294,15 @@ class SupportVectorClassifier(Classifier):
     def _full_winners(self, features: Tensor) -> Tensor:
         parts = chunks(len(features), self._decision_bytes, features.device)
         classes = len(self.classes_)
-        return torch.cat([multiclass.winners(self._decisions(features[part]), classes, self.multiclass) for part in parts])
+        return torch.cat(
+            [multiclass.winners(self._decisions(features[part]), classes, self.multiclass) for part in parts]
+        )
 
     def _screened_winners(self, features: Tensor) -> Tensor:
         device = features.device
         expansion = self._shared_expansion(device)
         winners = None
-        if self._is_costly() and not expansion.expanded:
+        if len(features) >= _LEAST_SCREENED and self._is_costly() and not expansion.expanded:
             key = "screen", self.multiclass, device
             screen = self._derived(key, lambda: Screen(expansion, self._intercepts(device), self.multiclass))
             winners = screen.winners(features)
@@ -311,7 +315,7 @@ class SupportVectorClassifier(Classifier):
             return self._full_winners(features)
 
         def set_up() -> Tournament:
-            counts = to_tensor(self.n_support_, device, torch.int64)
+            counts = to_tensor(self.n_support_, device, torch.int64).clamp(min=0)
             return Tournament(self._shared_expansion(device), counts, self._intercepts(device), self.multiclass)
 
         winners = self._derived(("tournament", self.multiclass, device), set_up).winners(features)

@@ -10,7 +10,10 @@ from torchrs.ops.pairwise import pairwise
 from torchrs.svm import multiclass
 
 # From so many classes on, a tournament is faster than all the duels.
-MANY_CLASSES = 20
+MANY_CLASSES = 32
+# So many samples of a large chunk show whether most would need all the duels anyway.
+_TRIAL_SAMPLES = 16
+_LARGE_CHUNK = 16 * _TRIAL_SAMPLES
 
 
 class Tournament:
@@ -46,31 +49,24 @@ class Tournament:
         upper = intercepts.new_zeros(2, classes, classes)
         upper[0, first, second] = intercepts[:, 0]
         upper[1, first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
-        self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, upper[1] + upper[1].T)
-
         # Both this and the full vote round, and here a lane adds up an eighth of a class's terms at the most.
-        self._eps = torch.finfo(self._table.dtype).eps
-        self._rounding = 2 * rounding_error(self._table) + self._eps * int(slots.max()) / 8
+        rounding = 2 * rounding_error(self._table) + torch.finfo(self._table.dtype).eps * int(slots.max()) / 8
+        self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, rounding * (upper[1] + upper[1].T))
         # Beyond this, a pixel is better off with the full vote.
         self._rounds = 8 + classes // 8
 
     def winners(self, features: Tensor) -> Tensor:
         """The class of each sample, or -1 where only all the duels can tell."""
+        if len(features) >= _LARGE_CHUNK:
+            trial = self._play(self._expansion.queries(features[:: len(features) // _TRIAL_SAMPLES]))
+            if (trial < 0).float().mean() > 0.5:
+                return trial.new_full((len(features),), -1)
         parts = chunks(len(features), self._table.itemsize * len(self._table), features.device)
         return torch.cat([self._play(self._expansion.queries(features[part])) for part in parts])
 
     def _play(self, queries: Tensor) -> Tensor:
+        # `kernel_sum` measures in the same way, so even expanded squares round as they do in the full vote.
         distances = pairwise(queries, self._table, radial=not self._expansion.expanded)
-        winners, unbeaten = champion(distances, self._expansion.gamma, self._duels, self._error(queries), self._rounds)
+        winners, unbeaten = champion(distances, self._expansion.gamma, self._duels, self._rounds)
         # The vote's winner may have dropped out of the DAG, unless it is unbeaten.
         return winners.where(unbeaten, -1) if self._scheme == "dag" else winners
-
-    def _error(self, queries: Tensor) -> Tensor:
-        """(samples,) how far a decision value may be from the full vote's, as a share of its sum of |weights|."""
-        error = queries.new_full((len(queries),), self._rounding, dtype=torch.float64)
-        if self._expansion.expanded:
-            # The terms of an expanded square add up to at most (|x| + |z|)^2, and each addition rounds.
-            lengths = queries[:, -2].double().sqrt() + self._table[:, -1].max().sqrt()
-            exponent = self._expansion.gamma * self._eps * queries.shape[1] * lengths.square()
-            error = (1 + error) * (2 * exponent).exp() - 1
-        return error

@@ -7,8 +7,10 @@ from typing import Any
 import datasets
 import numpy as np
 from datasets import Data
+from sklearn.datasets import make_blobs
 from sklearn.model_selection import GridSearchCV
 
+from benchmarks import released
 from benchmarks.harness import Case, Run, fitting, predicting, same_predictions
 from benchmarks.peers import INTELEX, SKLEARN, library
 from torchrs.svm import SVC, TunedSVC
@@ -50,6 +52,40 @@ def _tuning(device: str, size: int) -> Case:
     )
 
 
+def _first_bands(data: Data, bands: int) -> Data:
+    return data._replace(X=data.X[:, :bands].copy(), X_test=data.X_test[:, :bands].copy())
+
+
+def _sentinel2() -> Data:
+    bands, labels = datasets.sentinel2_like(1024)
+    planes = [band.repeat(1024 // len(band), 0).repeat(1024 // len(band), 1) for band in bands.values()]
+    image = np.stack(planes).astype(np.float32)
+    return datasets.split_scene(image, labels, labels)._replace(X_test=datasets.pixels(image)).standardised()
+
+
+def _many_classes(classes: int, each: int, pixels: int) -> Data:
+    X, y = make_blobs(pixels + classes * each, 8, centers=classes, cluster_std=3, random_state=0)
+    return Data(X[pixels:], y[pixels:], X[:pixels], y[:pixels]).standardised()
+
+
+def _fewer_kernels(device: str) -> Iterator[Case]:
+    """Prediction against the released code. Only a first call includes the set-up."""
+    scene = cache(lambda: datasets.six_band(1_000_000)[0])
+    for name, load, C, first_call in (
+        ("4 bands, a million pixels", lambda: _first_bands(scene(), 4), 10, False),
+        ("6 bands, a million pixels", scene, 10, False),
+        ("6 bands, a million pixels, first call", scene, 10, True),
+        ("6 bands, a million pixels", scene, 100, False),
+        ("10 Sentinel-2 bands, a million pixels", _sentinel2, 10, False),
+        ("100 classes, 20,000 pixels", partial(_many_classes, 100, 30, 20_000), 10, False),
+        ("500 classes, 1,000 pixels", partial(_many_classes, 500, 20, 1000), 10, False),
+    ):
+        job = partial(released.predicting, cache(load), C, device, first_call)
+        # Both fit for themselves, so a change to the solver may move a few labels.
+        peers = {released.NAME: partial(job, released.folder)}
+        yield Case(f"`SVC.predict`, {name}, C = {C}", partial(job, None), peers, least=0.999)
+
+
 def cases(device: str) -> Iterator[Case]:
     scene, scene_name = datasets.six_band(100_000)
     pines = cache(lambda: datasets.indian_pines_random(3000).standardised())
@@ -60,6 +96,7 @@ def cases(device: str) -> Iterator[Case]:
         case = _against_peers(f"`SVC.predict`, {name}", predicting, load, device, PEERS, C=C, gamma=gamma)
         case.least = 0.999
         yield case
+    yield from _fewer_kernels(device)
 
     for samples, features, classes, C in FITS:
         load = cache(partial(datasets.synthetic, samples, features, classes))

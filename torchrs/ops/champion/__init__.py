@@ -26,25 +26,24 @@ class Duels(NamedTuple):
     starts: Tensor  # (classes + 1,) int32, where each class's slots begin
     weights: Tensor  # (classes, slots), 0 for padding and in a class's own slots
     intercepts: Tensor  # (classes, classes) float64
-    sizes: Tensor  # (classes, classes) float64, to which a duel's rounding error is proportional
+    errors: Tensor  # (classes, classes) float64; a duel whose value is no further from 0 could go either way
 
 
-def champion(distances: Tensor, gamma: float, duels: Duels, rounding: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
+def champion(distances: Tensor, gamma: float, duels: Duels, rounds: int) -> tuple[Tensor, Tensor]:
     """Find the class with the fewest defeats, and of several the lowest.
 
     Args:
         distances: (pixels, slots) squared distances, of the weights' dtype.
-        rounding: (pixels,) float64. A duel whose value is within this times its size of 0 could go either way.
         rounds: the most contenders for a pixel.
 
     Returns:
-        (pixels,) winners, or -1 where the winner depends on such duels or needs more rounds; and whether each
+        (pixels,) winners, or -1 where the winner depends on doubtful duels or needs more rounds; and whether each
         winner surely beat all other classes.
     """
     winners = distances.new_empty(len(distances), dtype=torch.int64)
     unbeaten = distances.new_empty(len(distances), dtype=torch.bool)
     if len(distances):
         body(__name__, distances.device).champion(
-            distances.contiguous(), float(gamma), duels, rounding.contiguous(), rounds, winners, unbeaten
+            distances.contiguous(), float(gamma), duels, rounds, winners, unbeaten
         )
     return winners, unbeaten

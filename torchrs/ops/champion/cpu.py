@@ -45,8 +45,8 @@ def _products(weights: Pointer, values: Pointer, start: int, stop: int) -> Vecto
 
 @threaded
 def _run(
-    thread: int, pixel: int, distances: Any, gamma: float, starts: Any, weights: Any, intercepts: Any, sizes: Any,
-    rounding: Any, rounds: int, winners: Any, unbeaten: Any, reals: Any, doubles: Any, whole: Any,
+    thread: int, pixel: int, distances: Any, gamma: float, starts: Any, weights: Any, intercepts: Any, errors: Any,
+    rounds: int, winners: Any, unbeaten: Any, reals: Any, doubles: Any, whole: Any,
 ) -> None:  # fmt: skip
     classes, slots = weights.shape
     values = pointer(reals, thread * reals.shape[1])
@@ -71,7 +71,7 @@ def _run(
 
         wins = defeats = 0
         for rival in range(classes):
-            error = rounding[pixel] * sizes[contender, rival]
+            error = errors[contender, rival]
             won = decisions[rival] > error
             wins += won
             defeats += decisions[rival] < -error
@@ -87,7 +87,7 @@ def _run(
         least = np.inf
         for rival in range(classes):
             if ranks[rival] < to_beat and not played[rival]:
-                # The decision value counts for less than half a defeat, so it only breaks ties.
+                # The decision value counts for less than 1, and a defeat for `classes`, so it only breaks ties.
                 order = ranks[rival] - rival + decisions[rival] / (1 + abs(decisions[rival]))
                 if order < least:
                     least = order
@@ -102,12 +102,10 @@ def _run(
     unbeaten[pixel] = to_beat < classes
 
 
-def champion(
-    distances: Tensor, gamma: float, duels: Duels, rounding: Tensor, rounds: int, winners: Tensor, unbeaten: Tensor
-) -> None:
+def champion(distances: Tensor, gamma: float, duels: Duels, rounds: int, winners: Tensor, unbeaten: Tensor) -> None:
     pixels = len(distances)
     classes, slots = duels.weights.shape
     reals = scratch(pixels, slots, distances.dtype)
     doubles = scratch(pixels, classes, torch.float64)
     whole = scratch(pixels, 2 * classes, torch.int32)
-    _run(pixels, distances, gamma, *duels, rounding, rounds, winners, unbeaten, reals, doubles, whole)
+    _run(pixels, distances, gamma, *duels, rounds, winners, unbeaten, reals, doubles, whole)

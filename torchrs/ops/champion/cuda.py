@@ -31,7 +31,7 @@ def _products(
 @triton.jit(do_not_specialize=["rounds", "classes", "slots"])
 def _champion(
     distances: tl.tensor, gammas: tl.tensor, starts: tl.tensor, weights: tl.tensor, intercepts: tl.tensor,
-    sizes: tl.tensor, rounding: tl.tensor, nearest: tl.tensor, winners: tl.tensor, unbeaten: tl.tensor,
+    errors: tl.tensor, nearest: tl.tensor, winners: tl.tensor, unbeaten: tl.tensor,
     rounds: tl.tensor, classes: tl.tensor, slots: tl.tensor, STEP: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     pixel = tl.program_id(0).to(tl.int64)
@@ -55,7 +55,7 @@ def _champion(
         other = _products(against, distances, gamma, begins, counts, STEP)
         decisions = own - other + tl.load(intercepts + contender * classes + rival, real, 0.0)
 
-        error = tl.load(rounding + pixel) * tl.load(sizes + contender * classes + rival, real, 0.0)
+        error = tl.load(errors + contender * classes + rival, real, 0.0)
         won = decisions > error
         defeats = tl.sum((decisions < -error).to(tl.int32))
         ranks += tl.where(won & ~played, classes, 0)
@@ -74,14 +74,12 @@ def _champion(
     tl.store(unbeaten + pixel, to_beat < classes)
 
 
-def champion(
-    distances: Tensor, gamma: float, duels: Duels, rounding: Tensor, rounds: int, winners: Tensor, unbeaten: Tensor
-) -> None:
+def champion(distances: Tensor, gamma: float, duels: Duels, rounds: int, winners: Tensor, unbeaten: Tensor) -> None:
     classes, slots = duels.weights.shape
     lanes = triton.next_power_of_2(classes)
     nearest = distances.argmin(1).to(torch.int32)
     with on_device(distances):
         _champion[(len(distances),)](
-            distances, distances.new_full((1,), gamma), *duels, rounding, nearest, winners, unbeaten, rounds,
+            distances, distances.new_full((1,), gamma), *duels, nearest, winners, unbeaten, rounds,
             classes, slots, SLOT_MULTIPLE // 2, lanes, num_warps=max(1, lanes // 64),
         )  # fmt: skip

@@ -28,12 +28,12 @@ def claims(device: torch.device) -> Iterator[Claim]:
             torch.tensor([0, *counts.cumsum()], dtype=torch.int32, device=device),
             torch.tensor(weights, dtype=dtype, device=device),
             torch.tensor(intercepts, device=device),
-            torch.ones(classes, classes, dtype=torch.float64, device=device),
+            torch.zeros(classes, classes, dtype=torch.float64, device=device),
         )
-        # No duel of the last pixel is sure.
-        sure = np.arange(_PIXELS) < _PIXELS - 1
-        rounding = torch.tensor(np.where(sure, 0.0, 1e3), device=device)
-        winners, unbeaten = champion(duels.weights.new_tensor(distances), _GAMMA, duels, rounding, classes)
+        measured = duels.weights.new_tensor(distances)
+        winners, unbeaten = champion(measured, _GAMMA, duels, classes)
         case = f"{classes} classes in {dtype}"
-        yield Claim(f"the winners among {case}", winners, np.where(sure, votes.argmax(1), -1))
-        yield Claim(f"the unbeaten among {case}", unbeaten, sure & (votes.max(1) == classes - 1))
+        yield Claim(f"the winners among {case}", winners, votes.argmax(1))
+        yield Claim(f"the unbeaten among {case}", unbeaten, votes.max(1) == classes - 1)
+        doubtful = duels._replace(errors=duels.errors + 1e3)
+        yield Claim(f"the doubts among {case}", champion(measured[:1], _GAMMA, doubtful, classes)[0], [-1])

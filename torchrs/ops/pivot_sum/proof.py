@@ -13,11 +13,12 @@ _GAMMA = 0.125
 
 
 def claims(device: torch.device) -> Iterator[Claim]:
-    for dtype, features in ((torch.float32, 3), (torch.float64, 19)):
+    # The first has more pivots than one run of additions, and the second more outputs than one program takes.
+    for dtype, features, count, outputs in ((torch.float32, 3, 71, 3), (torch.float64, 19, 7, 17)):
         random = np.random.default_rng(features)
-        queries = normal(random, 131, features)
-        pivots = normal(random, 37, features)
-        weights = normal(random, 3, 37)
+        queries = normal(random, 37, features)
+        pivots = normal(random, count, features)
+        weights = normal(random, outputs, count)
         given = [torch.tensor(part, dtype=dtype, device=device) for part in (queries, pivots, weights)]
         sums, nearest = pivot_sum(given[0], given[1], given[2], _GAMMA)
         case = f"{features} features in {dtype}"
