@@ -159,6 +159,18 @@ def test_large_inputs_take_few_kernels_and_small_ones_no_set_up(kernels):
     assert pickle.dumps(model) == saved
 
 
+def test_a_first_call_sets_up_at_once_unless_its_samples_repeat(kernels):
+    X, y, queries = clouds(4, 500, 2, 800_000)
+    model = SVC(5, 0.3, device="cpu").fit(X, y)
+    model.predict(np.tile(queries[:20_000], (40, 1))[np.random.default_rng(0).permutation(800_000)])
+    [screen] = [value for value in model._cache.values() if isinstance(value, Screen)]
+    assert not screen._built
+
+    kernels.clear()
+    model.predict(queries)
+    assert sum(kernels) < 0.1 * len(queries) * len(model.support_)
+
+
 def test_pivots_are_given_up_where_they_do_not_pay():
     X, y, queries = clouds(2, 500, 20, 20_000, spread=0.1)
     screen = Screen(*parts(SVC(10, 0.2, device="cpu").fit(X, y), "cpu"), "ovo")

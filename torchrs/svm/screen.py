@@ -1,5 +1,6 @@
 """Winners from fewer kernels: pivots settle most duels, and the support vectors only those that are left and matter."""
 
+import math
 import threading
 
 import torch
@@ -16,9 +17,11 @@ _SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _EXPONENTIAL = 12
 # What the steps in PyTorch cost for one duel of one sample.
 _DUEL = 400
-# A smaller chunk does not repay the calls that screening adds.
-_LEAST_WORK = 3e8
-# The set-up may cost this share of what the samples so far cost without it.
+# Screening adds to that, so it cannot pay where the duels already make up more than this share of the cost.
+_MOST_DUEL_SHARE = 0.15
+# A chunk of fewer kernel values does not repay the calls that screening adds.
+LEAST_KERNELS = 10_000_000
+# The set-up may cost this share of what the samples so far, and those known to follow, would cost without it.
 _SET_UP_SHARE = 0.2
 # The first sizes only show whether more are worth having, so they wait until so many could be paid for.
 _FIRST_PAID = 256
@@ -34,7 +37,7 @@ _USELESS_RESIDUAL = 3.0
 class Screen:
     """Labels for an RBF SVM with a machine for each pair. Threads can share one.
 
-    It takes on more pivots as the samples that it has seen pay for them, and from time to time tries on a sample
+    It takes on more pivots as the samples pay for them, and from time to time tries on a sample
     which number is fastest, if any. That choice changes the time and never a label.
 
     Args:
@@ -61,19 +64,21 @@ class Screen:
         self._built: list[Approximation] = []
         self.chosen: Approximation | None = None
         self._work = 0.0
-        self._next_choice = 0.0
+        self._next_choice = _LONGEST_CHOICE
+        self._next_price = 0.0
         self._choosing = threading.Lock()
 
-    def winners(self, features: Tensor) -> Tensor | None:
-        """The class of each sample, or None where all the kernels are the faster way."""
-        work = len(features) * self._full_cost
-        if work < _LEAST_WORK:
+    def winners(self, features: Tensor, to_come: int = 0) -> Tensor | None:
+        """The class of each sample, or None where all the kernels are the faster way. So many more will follow."""
+        if _DUEL * len(self._intercepts) > _MOST_DUEL_SHARE * self._full_cost:
             return None
-        self._work += work
+        self._work += len(features) * self._full_cost
+        known_work = self._work + to_come * self._full_cost
+        is_due = self._work >= self._next_choice or known_work >= self._next_price
         # Other threads go on with the last choice.
-        if self._work >= self._next_choice and self._choosing.acquire(blocking=False):
+        if is_due and self._choosing.acquire(blocking=False):
             try:
-                self._choose(features[:: max(1, len(features) // _TRIAL_SAMPLES)])
+                self._choose(features[:: max(1, len(features) // _TRIAL_SAMPLES)], known_work)
             finally:
                 self._choosing.release()
         chosen = self.chosen
@@ -129,13 +134,14 @@ class Screen:
         sources = places.sub_(1).clamp_(min=0)[:, None].expand(-1, self._classes - 1, -1)
         return multiclass.by_pair(sums.gather(2, sources)).add_(self._intercepts)
 
-    def _choose(self, trial: Tensor) -> None:
+    def _choose(self, trial: Tensor, known_work: float) -> None:
         """Take the approximation that is fastest on some samples, after adding any that may be faster."""
         best = None
         least = _WORTHWHILE * self._full_cost
         prices = {size: self._set_up_cost(max(size, _FIRST_PAID)) / _SET_UP_SHARE for size in self._sizes}
-        affordable = [size for size, price in prices.items() if price <= self._work]
-        self._next_choice = min([self._work + _LONGEST_CHOICE, *list(prices.values())[len(affordable) :]])
+        affordable = [size for size, price in prices.items() if price <= known_work]
+        self._next_choice = self._work + _LONGEST_CHOICE
+        self._next_price = min((price for price in prices.values() if price > known_work), default=math.inf)
         for number, size in enumerate(affordable):
             if self._screening_cost(size) >= least:
                 break

@@ -19,6 +19,7 @@ from torchrs.core.estimator import Classifier, Prediction, favour_winners
 from torchrs.core.folds import grouped_splits
 from torchrs.core.memory import chunks
 from torchrs.core.progress import job, show_progress
+from torchrs.core.repeats import find_repeats
 from torchrs.ops import Kernel
 from torchrs.ops.expansion import KernelExpansion, group_rows
 from torchrs.ops.kernel_sum import COSTLY_CENTRES
@@ -27,7 +28,7 @@ from torchrs.svm.calibration import couple, fit_sigmoids, normalise
 from torchrs.svm.dual import MAX_STEPS, precision, solve, warn_unconverged
 from torchrs.svm.kernels import LINEAR, KernelTable, make_kernel, resolve_gamma
 from torchrs.svm.multiclass import Machines, Training
-from torchrs.svm.screen import Screen
+from torchrs.svm.screen import LEAST_KERNELS, Screen
 from torchrs.svm.tournament import MANY_CLASSES, Tournament
 from torchrs.svm.validation import out_of_fold_decisions
 
@@ -35,8 +36,8 @@ _CALIBRATION_FOLDS = 5
 # A tournament is set up once so many duels have been asked for. A call counts for a few samples at the least.
 _DUELS_BEFORE_TOURNAMENT = 500_000
 _FEW_SAMPLES = 16
-# Fewer samples at a time never repay screening.
-_LEAST_SCREENED = 256
+# So many samples of a large input show whether it repeats itself.
+_REPEAT_PROBE = 1 << 15
 
 
 @dataclass
@@ -65,8 +66,9 @@ class SupportVectorClassifier(Classifier):
 
     # None before a fit, and once `sigmoids_` is set.
     _deferred: _DeferredCalibration | None = None
-    # True in the copies that `_for_winners` makes.
+    # Only the copies that `_for_winners` makes set these.
     _winners_only = False
+    _samples_to_come = 0
 
     def _start_fit(self, X: Any) -> Tensor:
         self._deferred = None
@@ -254,7 +256,8 @@ class SupportVectorClassifier(Classifier):
         return self._kernel != LINEAR and len(self.support_) >= COSTLY_CENTRES
 
     def _row_bytes(self) -> int:
-        return 256 if self._winners_only else self._decision_bytes
+        plays_tournament = self._winners_only and len(self.classes_) >= MANY_CLASSES
+        return 256 if plays_tournament else self._decision_bytes
 
     @property
     def _decision_bytes(self) -> int:
@@ -266,13 +269,22 @@ class SupportVectorClassifier(Classifier):
         return self.kernel == "rbf" and not multiclass.one_vs_rest(self.multiclass, len(self.classes_))
 
     def _for_winners(self) -> Self:
-        """The estimator, or a copy that takes larger chunks where the winners need few of the duels."""
-        if len(getattr(self, "classes_", ())) < MANY_CLASSES or not self._has_rbf_pairs:
+        """A copy for one call that needs only winners, which sizes its chunks and its set-up for that call."""
+        if not hasattr(self, "support_") or not self._has_rbf_pairs:
             return self
         twin = copy(self)
         twin._cache = self._cache
         twin._winners_only = True
         return twin
+
+    def _checked(self, X: Any, reset: bool) -> Array:
+        X = super()._checked(X, reset)
+        if self._winners_only and len(X) >= 2 * _REPEAT_PROBE:
+            probe = X[:: len(X) // _REPEAT_PROBE]
+            # Repeats are classified once, so their number says nothing of the work to come.
+            if find_repeats(probe if isinstance(probe, Tensor) else to_tensor(probe, torch.device("cpu"))) is None:
+                self._samples_to_come = len(X)
+        return X
 
     def predict(self, X: Any) -> Array:
         """The class of each sample."""
@@ -302,10 +314,13 @@ class SupportVectorClassifier(Classifier):
         device = features.device
         expansion = self._shared_expansion(device)
         winners = None
-        if len(features) >= _LEAST_SCREENED and self._is_costly() and not expansion.expanded:
+        kernels = len(features) * len(self.support_)
+        if kernels >= LEAST_KERNELS and self._is_costly() and not expansion.expanded:
             key = "screen", self.multiclass, device
             screen = self._derived(key, lambda: Screen(expansion, self._intercepts(device), self.multiclass))
-            winners = screen.winners(features)
+            if self._samples_to_come:
+                self._samples_to_come = max(0, self._samples_to_come - len(features))
+            winners = screen.winners(features, self._samples_to_come)
         return self._full_winners(features) if winners is None else winners
 
     def _tournament_winners(self, features: Tensor) -> Tensor:
