@@ -83,6 +83,18 @@ def test_the_tile_size_changes_nothing(block, truth, monkeypatch):
     assert len(outlines) == ndimage.label(truth)[1]
 
 
+def test_little_memory_learns_the_same_and_finds_nearly_the_same(data, tmp_path):
+    image = read_raster(data / "buildings/inria_austin.png")[:3, :600]
+    path = write_raster(tmp_path / "wide.tif", np.concatenate([image, image[..., :100]], -1), None, None)
+    usual, little = (
+        torchrs.extract_buildings(path, tmp_path / f"{memory}.tif", pixel_size=0.3, memory=memory)
+        for memory in ("2GB", "768MB")
+    )
+    assert little.thresholds == pytest.approx(usual.thresholds)
+    assert little.sun_azimuth == usual.sun_azimuth
+    assert pixel_scores(read_raster(little.path)[0] == 1, read_raster(usual.path)[0] == 1).f1 > 0.98
+
+
 def test_real_footprints_are_square_apart_and_ranked(data, tmp_path):
     image = data / "buildings/whu_cairo.png"
     truth = read_raster(data / "buildings/whu_cairo_mask.png")[0] > 0

@@ -58,16 +58,20 @@ def find_collar(scene: Scene) -> list[float]:
         return collar_values([(values.reshape(len(values), -1), valid.ravel()) for values, valid, _ in edges])
 
 
+def _full_side(extractor: BuildingExtractor) -> int:
+    return min(_TILE * extractor.reduction.factor, _LARGEST_TILE)
+
+
 def usual_side(extractor: BuildingExtractor) -> int:
     """The side of a block, in the file's pixels. It shrinks with the memory limit."""
-    side = min(_TILE * extractor.reduction.factor, _LARGEST_TILE)
+    side = _full_side(extractor)
     return tile_side(PIXEL_BYTES, budget=PIXEL_BYTES * side**2, most=side)
 
 
 def _window(scene: Scene, place: Tile, pixels: Pixels, collar: list[float], known: "KnownFootprints | None") -> Window:
     values, valid, _ = finished_on_host(scene, pixels)
     numbers = None if known is None else known.draw(place)
-    return Window(place, values.astype(np.float32), without_collar(values, valid, collar), numbers)
+    return Window(place, values, without_collar(values, valid, collar), numbers)
 
 
 @contextmanager
@@ -120,7 +124,8 @@ def learn(
     seed: int,
 ) -> Learnt:
     """Fit the extractor once for all tiles. A scene small enough to be learnt whole is mapped in passing."""
-    side = usual_side(extractor)
+    # What is learnt depends far more on these windows than the map does on its blocks, so the memory limit spares them.
+    side = _full_side(extractor)
     if max(scene.grid.rows, scene.grid.cols) <= side:
         whole = _window(scene, scene.grid.extent, read_window(scene, scene.grid.extent), collar, known)
         return Learnt(whole, extractor.fit_extract(whole.values, whole.valid, stages, whole.known))

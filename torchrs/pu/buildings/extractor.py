@@ -236,10 +236,11 @@ class BuildingExtractor(Estimator):
         sample = torch.cat([sample_pixels(window.image, window.valid) for window in windows], 1)
         self.bands_used_ = 4 if _has_infrared(sample) else 3
         self.radiometry_ = measure_radiometry(sample[: self.bands_used_])._asdict()
-        pairs = [(self._pixel_features(window), window) for window in windows]
-        edges = [sample_pixels(pixels.edge[None], window.valid) for pixels, window in pairs]
+        features = [self._pixel_features(window) for window in windows]
+        edges = [sample_pixels(own.edge[None], window.valid) for own, window in zip(features, windows, strict=True)]
         self.edge_unit_ = typical_edge(torch.cat(edges, 1))
-        measurements = [self._measure(pixels, window) for pixels, window in pairs]
+        # Each window's features are let go as soon as it is measured, which lowers the peak of memory.
+        measurements = [self._measure(features.pop(0), window) for window in windows]
         self.usual_yellow_ = usual_yellow(measurements)
         return measurements
 
