@@ -206,7 +206,7 @@ def test_footprints_with_their_fields(job):
     page = read_page("a.html")
     assert [outline.bounds for outline in outlines_of(page)] == [(2, 1, 5, 3), (20, 10, 24, 13)]
     assert text_of(page, "buildings") == "Buildings: 2 Area 1,800 m² New buildings 1"
-    assert 'class="new" data-about="New footprint of 1,200.0 m², mean score 0.75"' in page
+    assert 'class="new" data-about="New footprint of 1,200.0 m², 75% likely to be right"' in page
     assert (picture(page, "The map")[..., 3] > 100).sum() == 18
     assert "give its raster" in run("report", "labels.gpkg", "--image", "scene.tif", "-o", "b.html", status=1).stderr
 

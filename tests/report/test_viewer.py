@@ -166,7 +166,7 @@ def test_outlines_leave_the_image_in_view(visit, folder):
     edge = place(box, 25, 39.5)
     outlined = colours(page.screenshot(), inside, outside, edge)
     page.mouse.move(*inside)
-    assert page.inner_text("#readout").startswith("1 building\nFootprint of 10,000.0 m², mean score 0.80")
+    assert page.inner_text("#readout").startswith("1 building\nFootprint of 10,000.0 m², 80% likely to be right")
     page.mouse.move(*outside)
     assert page.inner_text("#readout").startswith("0 other\nx ")
     page.locator("#opacity").fill("0")

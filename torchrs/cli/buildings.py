@@ -35,7 +35,7 @@ def _print(summary: printing.Summary) -> None:
 )  # fmt: skip
 @click.option("--pixel-size", type=float, metavar="M", help="In metres.  [default: from the georeferencing]")
 @click.option("--raster", metavar="TIF", help="Beside polygons, also write the mask.")
-@click.option("--confidence", metavar="TIF", help="Also write each pixel's confidence.")
+@click.option("--confidence", metavar="TIF", help="Also write each pixel's building score.")
 @click.option("--stages", metavar="PNG", help="Also draw each stage.")
 @options.combine(options.report, options.params, options.tiled_output, options.run)
 def buildings(as_json: bool, **settings: Any) -> None:
