@@ -19,12 +19,14 @@ from towns import degrees_apart, hamlet, town
 
 import torchrs
 from torchrs.core.errors import TorchrsError
+from torchrs.mapping.buildings.known import KnownFootprints
 from torchrs.mapping.buildings.outlining import OutlinedMask, Outliner
 from torchrs.mapping.buildings.tiles import LEGEND
 from torchrs.raster.compass import Compass
 from torchrs.raster.grid import Grid
 from torchrs.raster.outputs.arrays import MapArray
 from torchrs.raster.outputs.footprints import Tracer
+from torchrs.raster.shapes import read_features
 from torchrs.report import stages
 from torchrs.report.stages import draw_stages
 
@@ -191,7 +193,37 @@ def test_an_old_map_in_another_crs_tells_which_buildings_are_new(block, truth, m
     np.testing.assert_array_equal(fields["new"], ~shapely.intersects(outlines, shapely.multipolygons(standing)))
     assert f"Known footprints: {len(standing) + 2}, moved -1.5 m east and 1.0 m north" in ran.stdout
     assert f"New buildings: {20 - len(standing)}\n" in ran.stdout
-    assert all(cause in ran.stderr for cause in ("1 features that are not polygons", "1 polygons outside", "or no"))
+    assert all(cause in ran.stderr for cause in ("1 features that are not polygons", "or no"))
+
+
+@pytest.mark.parametrize("name", ["old.gpkg", "old.shp", "old.geojson", "old.fgb"])
+@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "EPSG:3857"])
+def test_only_the_part_of_a_layer_around_the_scene_is_read(name, crs, tmp_path):
+    grid = Grid(200, 250, HALF_METRE, CRS.from_epsg(32633))
+    on_corners = [shapely.Point(x, y).buffer(3) for x in (499_999, 500_126) for y in (3_999_899, 4_000_001)]
+    elsewhere = [shapely.Point(500_050 + 200 * step, 3_999_950).buffer(3) for step in range(1, 30)]
+    path = write_vectors(tmp_path / name, reprojected([*elsewhere, *on_corners], "EPSG:32633", crs), crs)
+    assert len(read_features(path, None, grid, only_near=True).geometries) == 4
+    assert len(KnownFootprints(path, None, grid).outlines) == 4
+
+
+@pytest.mark.parametrize("west", [179.999, -180.001])
+def test_a_layer_is_read_on_both_sides_of_the_antimeridian(west, tmp_path):
+    grid = Grid(200, 400, Affine(5e-6, 0, west, 0, -5e-6, -16.8), CRS.from_epsg(4326))
+    houses = [shapely.box(x, -16.8005, x + 1e-4, -16.8004) for x in (179.9995, -179.9995)]
+    assert len(KnownFootprints(write_vectors(tmp_path / "old.gpkg", houses, "EPSG:4326"), None, grid).outlines) == 2
+
+
+def test_metres_in_a_layer_that_claims_degrees_are_still_read(tmp_path):
+    grid = Grid(200, 250, HALF_METRE, CRS.from_epsg(32633))
+    path = write_vectors(tmp_path / "old.geojson", [shapely.box(500_020, 3_999_925, 500_029, 3_999_932)], None)
+    assert KnownFootprints(path, None, grid).outlines[0].bounds == (40, 136, 58, 150)
+
+
+@pytest.mark.parametrize("name", ["old.gpkg", "old.shp", "old.geojson"])
+def test_an_empty_layer_is_refused(name, truth):
+    write_vectors(name, [], "EPSG:32633")
+    assert "no polygons" in run("buildings", "town.tif", "--labels", name, "-o", "a.gpkg", status=1).stderr
 
 
 def test_known_footprints_may_be_a_mask_or_an_array(truth):
@@ -207,7 +239,9 @@ def test_known_footprints_may_be_a_mask_or_an_array(truth):
     ("geometry", "output", "message"),
     [
         (shapely.Point(500_050, 3_999_950), "a.gpkg", "no polygons"),
-        (shapely.box(0, 0, 10, 10), "a.gpkg", "miss the scene"),
+        (None, "a.gpkg", "no polygons"),
+        (shapely.box(500_020, 3_999_925, 500_020, 3_999_932), "a.gpkg", "have no area"),
+        (shapely.box(0, 0, 10, 10), "a.gpkg", "(x 0 to 10, y 0 to 10, EPSG:32633) miss the scene"),
         (shapely.box(500_020, 3_999_925, 500_029, 3_999_932), "old.gpkg", "also an input"),
     ],
 )

@@ -20,7 +20,8 @@ from rasterio.transform import Affine
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike
 from torchrs.raster.datasets import ignoring
-from torchrs.raster.grid import Grid, Tile, describe_extent
+from torchrs.raster.grid import Bounds, Grid, Tile, describe_extent
+from torchrs.raster.lattice import mesh
 from torchrs.raster.projection import full_turn, project, turns_towards, unbroken
 from torchrs.raster.tables import read_table
 
@@ -42,15 +43,18 @@ class Features(NamedTuple):
         return f"line {self.lines[position]}" if self.lines else f"feature {position + 1}"
 
 
-def read_features(source: Any, layer: str | None, grid: Grid) -> Features:
-    """Read a vector file, a table of points, or a GeoPandas frame or series."""
+def read_features(source: Any, layer: str | None, grid: Grid, only_near: bool = False) -> Features:
+    """Read a vector file, a table of points, or a GeoPandas frame or series.
+
+    With `only_near`, the features of a vector file that lie far from the grid may be left unread.
+    """
     if not isinstance(source, str | os.PathLike):
         refuse_unused("with a GeoDataFrame, which is a single layer", layer=layer)
         return _from_geopandas(source)
     if Path(source).suffix.lower() in (".csv", ".tsv", ".txt"):
         refuse_unused(f"with {source}, which is a single table", layer=layer)
         return _read_points(source, grid)
-    return _read_vectors(source, layer)
+    return _read_vectors(source, layer, grid if only_near else None)
 
 
 def _from_geopandas(frame: Any) -> Features:
@@ -71,7 +75,7 @@ def _located(text: str | None) -> CRS | None:
     return crs if crs is not None and (crs.is_geographic or crs.is_projected) else None
 
 
-def _read_vectors(path: PathLike, layer: str | None) -> Features:
+def _read_vectors(path: PathLike, layer: str | None, around: Grid | None) -> Features:
     try:
         source = _inside_archive(path)
         layers = [name for name, geometry in pyogrio.list_layers(source) if geometry is not None]
@@ -81,11 +85,51 @@ def _read_vectors(path: PathLike, layer: str | None) -> Features:
             raise TorchrsError(
                 f"Choose a layer of {path} with --layer, one of: {', '.join(layers)}. A mask must have only one."
             )
-        meta, _, geometries, columns = pyogrio.raw.read(source, layer or layers[0], force_2d=True)
+        layer = layer or layers[0]
+        if around is None:
+            meta, _, geometries, columns = pyogrio.raw.read(source, layer, force_2d=True)
+        else:
+            meta, _, geometries, columns = _read_around(around, source, layer, str(path))
     except (DataSourceError, DataLayerError, UnicodeError) as error:
         raise TorchrsError(f"Cannot read {path}: {error}") from error
     attributes = dict(zip(meta["fields"], columns, strict=True))
     return Features(str(path), shapely.from_wkb(geometries, on_invalid="fix"), attributes, _located(meta["crs"]))
+
+
+def _read_around(grid: Grid, source: PathLike, layer: str, name: str) -> tuple[Any, ...]:
+    """As `pyogrio.raw.read`, for the features around a grid."""
+    info = pyogrio.read_info(source, layer, force_total_bounds=True)
+    crs = _located(info["crs"])
+    bounds = info["total_bounds"]
+    is_empty = bounds is None or info["features"] == 0
+    box = None if is_empty else _box_around(grid, crs, bounds)
+    meta, ids, geometries, columns = pyogrio.raw.read(source, layer, force_2d=True, bbox=box)
+    if box is not None and not len(geometries):
+        raise _missing_the_scene(name, bounds, crs, grid)
+    return meta, ids, geometries, columns
+
+
+def _box_around(grid: Grid, crs: CRS | None, layer_bounds: Bounds) -> Bounds | None:
+    """A box around a grid in a layer's CRS, or None if one box might leave out features that lie on the grid."""
+    # The margin holds the sides where they curve between the points.
+    fractions = np.linspace(-0.02, 1.02, 9)
+    points = project(grid.to_ground(mesh(fractions * grid.cols, fractions * grid.rows)), grid.crs, crs)
+    if not np.isfinite(points).all():
+        return None
+    left, bottom = points.min(0).tolist()
+    right, top = points.max(0).tolist()
+    half_turn = full_turn(crs or grid.crs) / 2
+    # Longitudes may jump at the antimeridian or run on past it, and numbers out of range may be no degrees at all.
+    if half_turn and (right - left > half_turn or np.abs([left, right, *layer_bounds]).max() > half_turn):
+        return None
+    return left, bottom, right, top
+
+
+def _missing_the_scene(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> TorchrsError:
+    return TorchrsError(
+        f"The features of {name} ({describe_extent(bounds, crs)}) miss the scene ({grid.describe()})."
+        " Check that both files have the right CRS."
+    )
 
 
 def _inside_archive(path: PathLike) -> PathLike:
@@ -151,10 +195,7 @@ class Shapes:
         inside = (right >= 0) & (bottom >= 0) & (left < grid.cols) & (top < grid.rows) & (left > _NOWHERE)
         inside &= ~is_lost[originals]
         if not inside.any():
-            raise TorchrsError(
-                f"The features of {features.name} ({describe_extent(bounds, crs)}) miss the scene"
-                f" ({grid.describe()}). Check that both files have the right CRS."
-            )
+            raise _missing_the_scene(features.name, bounds, crs, grid)
         self.shapes = parts[inside]
         self.owners = owners[originals[inside]]
         outside = ~np.isin(np.arange(count), originals[inside])

@@ -18,6 +18,8 @@ log = logging.getLogger("torchrs")
 # A footprint is new if known ones cover less than this share of it.
 _KNOWN_SHARE = 0.25
 _TRACED_SIDE = 1024
+# The values of a field `building`, as text, that are empty or say no.
+_NO_BUILDING = ("none", "nan", "", "no", "0", "0.0", "false")
 
 
 class KnownFootprints:
@@ -56,25 +58,26 @@ class KnownFootprints:
 
 
 def _polygons(source: Data, layer: str | None, grid: Grid) -> np.ndarray:
-    features = read_features(source, layer, grid)
+    features = read_features(source, layer, grid, only_near=True)
     wanted = shapely.get_dimensions(features.geometries) == 2
     left_out = {"features that are not polygons": int((~wanted).sum())}
     # An extract of OpenStreetMap holds lakes and parks in the same layer.
     if (tags := features.attributes.get("building")) is not None:
-        is_building = np.array([str(tag).lower() not in ("none", "nan", "", "no", "0", "0.0", "false") for tag in tags])
+        is_building = np.array([str(tag).lower() not in _NO_BUILDING for tag in tags], bool)
         left_out["polygons whose field `building` is empty or no"] = int((wanted & ~is_building).sum())
-        wanted &= is_building.astype(bool)
+        wanted &= is_building
     causes = [f"{count:,} {cause}" for cause, count in left_out.items() if count]
     if not wanted.any():
-        raise TorchrsError(
-            f"{features.name} has no polygons of buildings, but {' and '.join(causes) or 'no features'}."
-        )
+        others = f", only {' and '.join(causes)}" if causes else ""
+        raise TorchrsError(f"{features.name} has no polygons of buildings in the scene{others}.")
     shapes = Shapes(features, wanted, grid)
-    causes += [f"{count:,} {cause}" for cause, count in shapes.dropped.items() if count]
     if causes:
         log.info(f"Left out of {features.name}: {', '.join(causes)}.")
     outlines = shapely.make_valid(shapes.shapes, method="structure", keep_collapsed=False)
-    return outlines[shapely.area(outlines) > 0]
+    has_area = shapely.area(outlines) > 0
+    if not has_area.any():
+        raise TorchrsError(f"The polygons of {features.name} in the scene have no area.")
+    return outlines[has_area]
 
 
 def _patches(raster: CodeRaster) -> np.ndarray:
