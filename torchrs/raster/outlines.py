@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyogrio
 import shapely
-from rasterio.features import shapes
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
-from torchrs.raster.datasets import ignoring
-from torchrs.raster.grid import Grid
+from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.outputs.footprints import polygons_of
 from torchrs.raster.shapes import Shapes, read_features
 
 
@@ -38,7 +37,6 @@ def read_outlines(path: PathLike, grid: Grid) -> Outlines:
 
 def trace_outlines(mask: np.ndarray, grid: Grid) -> Outlines:
     """Around the patches of a (rows, cols) mask that covers a grid, at its own or a reduced size."""
-    with ignoring():
-        traced = [shapely.geometry.shape(geometry) for geometry, _ in shapes(mask.view(np.uint8), mask)]
+    traced, _ = polygons_of(mask.view(np.uint8), Tile(0, 0, *mask.shape))
     scale = np.divide(grid.extent.shape, mask.shape)[::-1]
-    return Outlines(shapely.transform(np.array(traced, object), lambda points: points * scale))
+    return Outlines(shapely.transform(traced, lambda points: points * scale))
