@@ -24,6 +24,7 @@ from torchrs.mapping.provenance import Provenance
 from torchrs.pu import BuildingExtractor
 from torchrs.pu.buildings.outlines import OUTLINES
 from torchrs.raster.compass import Compass
+from torchrs.raster.grid import Grid
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
@@ -172,12 +173,21 @@ def extract_buildings(
                 outline=outline,
             )
             if known is not None:
-                centre = np.array([[grid.cols / 2, grid.rows / 2]])
-                east, north = (label_offset[::-1] @ compass.frames(centre, pixel_size)[0]).round(2) + 0.0
-                moved = float(east), float(north)
+                moved = _on_ground(label_offset, grid, compass, pixel_size)
                 result = replace(result, known=len(known.outlines), new=footprints.new, label_offset=moved)
             reporting.write(mask_file, opened, result=result, confidence=confidence, stages=stages)
             return result
+
+
+def _on_ground(
+    offset: tuple[float, float], grid: Grid, compass: Compass, pixel_size: float | None
+) -> tuple[float, float]:
+    """The metres east and north in so many rows and columns, at the centre of a grid."""
+    down, right = offset
+    (frame,) = compass.frames(np.array([[grid.cols / 2, grid.rows / 2]]), pixel_size)
+    east, north = (np.array([right, down]) @ frame).round(2).tolist()
+    # Adding zero turns -0.0 into 0.0.
+    return east + 0.0, north + 0.0
 
 
 def _draw_stages(

@@ -66,9 +66,7 @@ class Outliner:
             return []
 
         self._tile_rows = max(self._tile_rows, tile.rows)
-        oldest = self.settled_row - self._tile_rows - 2 * _GAP
-        self._finished = [shape for shape in self._finished if shape.bounds[3] > oldest]
-        self._nodata = [shape for shape in self._nodata if shape.bounds[3] > oldest]
+        self._forget_above(self.settled_row - self._tile_rows - 2 * _GAP)
         is_last = tile.bottom == self._grid.rows
         left, top, right, bottom = shapely.bounds(np.array([one.outline for one in self._waiting], object)).T
         order = np.lexsort((right, top, left, bottom))
@@ -83,11 +81,15 @@ class Outliner:
     def draw(self, tile: Tile, nodata: int) -> np.ndarray:
         """The (rows, cols) mask of a tile, as soon as it lies above `settled_row`."""
         mask = np.zeros(tile.shape, np.uint8)
+        box = shapely.box(tile.col, tile.row, tile.right, tile.bottom)
         for tree, code in zip(self._trees, (1, nodata), strict=True):
-            burn(
-                tree.geometries[tree.query(shapely.box(tile.col, tile.row, tile.right, tile.bottom))], tile, mask, code
-            )
+            burn(tree.geometries[tree.query(box)], tile, mask, code)
         return mask
+
+    def _forget_above(self, row: float) -> None:
+        """Let go of the shapes that end above a row."""
+        self._finished = [shape for shape in self._finished if shape.bounds[3] > row]
+        self._nodata = [shape for shape in self._nodata if shape.bounds[3] > row]
 
     def _finish(self, traced: list[Footprint]) -> list[Footprint]:
         if not traced:
@@ -127,7 +129,8 @@ class Outliner:
         every = np.array([*self._finished, *outlines], object)
         later, earlier = shapely.STRtree(every).query(outlines, "dwithin", _GAP)
         later += start
-        for own, other in sorted(zip(later[earlier < later], earlier[earlier < later], strict=True)):
+        in_order = earlier < later
+        for own, other in sorted(zip(later[in_order], earlier[in_order], strict=True)):
             is_kept = other < start or every[other].area >= least[other - start]
             if is_kept and every[own].dwithin(every[other], _GAP):
                 every[own] = _without(every[own], every[other].buffer(_GAP, join_style="mitre", mitre_limit=2))

@@ -49,7 +49,8 @@ def shifted(known: np.ndarray, offset: Sequence[int]) -> np.ndarray:
     down, right = offset
     margin = max(abs(down), abs(right))
     rows, cols = known.shape
-    return np.pad(known, margin)[margin - down :, margin - right :][:rows, :cols]
+    top, left = margin - down, margin - right
+    return np.pad(known, margin)[top : top + rows, left : left + cols]
 
 
 def find_offset(windows: Sequence[ScoredWindow], known: Sequence[np.ndarray]) -> tuple[int, int]:
@@ -173,8 +174,10 @@ def learn_from_known(
     is_elsewhere = (nearby == 0) & (footprint == 0)
 
     def train(numbers: np.ndarray, is_ground: np.ndarray, drawn: np.ndarray) -> PUClassifier | None:
-        roofs = [np.isin(footprint, numbers), is_elsewhere & (confidence > _SURE)]
-        pools = [*roofs, is_rim & np.isin(nearby, numbers), is_elsewhere & is_ground]
+        known_roofs = np.isin(footprint, numbers)
+        sure_roofs = is_elsewhere & (confidence > _SURE)
+        rims = is_rim & np.isin(nearby, numbers)
+        pools = [known_roofs, sure_roofs, rims, is_elsewhere & is_ground]
         rows = [draw(area * pool, count, random) for pool, count in zip(pools, drawn, strict=True)]
         is_positive = np.repeat([True, True, False, False], [len(own) for own in rows])
         if is_positive.all() or not is_positive.any():
@@ -189,10 +192,13 @@ def learn_from_known(
         rows = np.isin(footprint, judged) | is_elsewhere
         on_device = to_tensor(rows, table.device)
         scores = 1 if learner is None else to_numpy(_pooled(learner, table[on_device], unaided[on_device]))
+        # Both learners judge the segments elsewhere, which get the mean.
         held_out[rows] += np.where(is_elsewhere[rows], 0.5, 1) * scores
     likeness = np.maximum(held_out, confidence)
     # A learner that cannot tell the footprints from the ground gives both an even chance.
     ground_level = np.median(held_out[is_elsewhere]) if is_elsewhere.any() else 0
     kept = np.unique(footprint[standing(footprint, area, likeness - ground_level)])
+    if len(kept) <= _LEAST_STANDING * len(numbers):
+        return KnownLearner(None, levels)
     is_ground = (confidence < _UNLIKELY) & (held_out < _SURE)
-    return KnownLearner(train(kept, is_ground, _DRAWN) if len(kept) > _LEAST_STANDING * len(numbers) else None, levels)
+    return KnownLearner(train(kept, is_ground, _DRAWN), levels)

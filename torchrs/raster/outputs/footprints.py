@@ -25,7 +25,7 @@ _JOURNALS = ("-wal", "-shm", "-journal")
 class Footprint(NamedTuple):
     outline: shapely.Polygon  # in pixels
     area: float  # square metres
-    confidence: float  # as traced, the mean over its area
+    confidence: float  # as traced, its pixels' mean score; once finished, its chance of being right
 
 
 def polygons_of(numbers: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
