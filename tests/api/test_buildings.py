@@ -427,3 +427,11 @@ def test_without_evidence_the_layer_is_empty_and_the_user_is_told(truth):
 def test_mistakes_are_explained_and_leave_no_files(arguments, message, truth, tmp_path):
     assert message in run("buildings", "town.tif", *arguments, status=1).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["town.tif"]
+
+
+def test_a_name_that_pyogrio_would_take_for_an_archive_is_refused(tmp_path):
+    kept = tmp_path / "old.gpkg"
+    kept.write_text("kept")
+    with pytest.raises(torchrs.TorchrsError, match="needs another name"):
+        torchrs.extract_buildings(np.zeros((3, 8, 8), np.uint8), tmp_path / "new!old.gpkg", pixel_size=0.5)
+    assert kept.read_text() == "kept"

@@ -28,7 +28,8 @@ from torchrs.raster.grid import Grid
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
-from torchrs.raster.outputs.footprints import Footprints, is_geopackage
+from torchrs.raster.outputs.footprints import Footprints
+from torchrs.raster.outputs.geopackage import check_plain_path, is_geopackage
 from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
@@ -104,6 +105,8 @@ def extract_buildings(
     if labels is None:
         refuse_unused("without labels", layer=layer)
     polygons = output if output is not None and is_geopackage(output) else None
+    if polygons is not None:
+        check_plain_path(polygons)
     mask_file = raster if polygons or output is None else output
     if mask_file is None and confidence is None:
         refuse_unused("without a raster to write", creation_options=creation_options, cog=cog)

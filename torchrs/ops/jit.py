@@ -77,11 +77,6 @@ def threaded(work: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-def serial(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a loop over NumPy arrays whose steps depend on each other. Its helpers must be in its own file."""
-    return compiled(loop)
-
-
 @cache
 def _threading_layer() -> str:
     """Start Numba's threads, unless the program already has, and name their kind."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrs.ops.jit import serial
+from torchrs.core.compiling import compiled
 
 
 class Regions(NamedTuple):
@@ -26,7 +26,7 @@ class Borders(NamedTuple):
     of_side: np.ndarray  # (sides,) the border of each
 
 
-@serial
+@compiled
 def _regions(given: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows, cols = given.shape
     # Each segment's area, the sums of its rows and of its columns, and its rim.
@@ -65,7 +65,7 @@ def regions(labels: np.ndarray, valid: np.ndarray) -> Regions:
     return Regions(numbered, area.astype(np.float32), centre.astype(np.float32), rim.astype(np.float32))
 
 
-@serial
+@compiled
 def _sides(labels: np.ndarray, count: int) -> np.ndarray:
     rows, cols = labels.shape
     flat = labels.ravel()
@@ -87,7 +87,7 @@ def _sides(labels: np.ndarray, count: int) -> np.ndarray:
     return sides[:, :found]
 
 
-@serial
+@compiled
 def _borders(labels: np.ndarray, count: int, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = labels.ravel()
     of_side = np.empty(sides.shape[1], np.int64)
@@ -133,7 +133,7 @@ def borders(labels: np.ndarray, count: int) -> Borders:
     return Borders(ends, table[:, 2].astype(np.float32), table[:, 3:5].astype(np.float32), sides, of_side)
 
 
-@serial
+@compiled
 def segments_at(labels: np.ndarray, centre: np.ndarray, starts: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(steps, starts) the segment at each of (steps, 2) from some of the (2, segments) centres, or else that one."""
     rows, cols = labels.shape

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrs.ops.jit import inline, serial
+from torchrs.core.compiling import compiled
+from torchrs.ops.jit import inline
 from torchrs.ops.simd import load, maximum, narrow, pointer, store
 
 # Sums over a tree take this many columns at once, as one vector a node.
@@ -84,7 +85,7 @@ def _join_parallel(
             live[_LOW, at] = b
 
 
-@serial
+@compiled
 def _merge(
     live: np.ndarray, sums: np.ndarray, regions: np.ndarray, by_edge: float, by_colour: float, largest: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +177,7 @@ def merge(
     return Tree(children, closing, regions[: len(area) + len(children), _AREA].copy())
 
 
-@serial
+@compiled
 def transpose(columns: np.ndarray, rows: np.ndarray) -> None:
     """Copy (columns, items) into the corner of (at least items, COLUMNS)."""
     for item in range(columns.shape[1]):
@@ -184,7 +185,7 @@ def transpose(columns: np.ndarray, rows: np.ndarray) -> None:
             rows[item, column] = columns[column, item]
 
 
-@serial
+@compiled
 def sum_upwards(
     children: np.ndarray,
     closing: np.ndarray,
@@ -213,7 +214,7 @@ def sum_upwards(
             out[column, place] = nodes[chosen[place], column]
 
 
-@serial
+@compiled
 def sum_downwards(children: np.ndarray, chosen: np.ndarray, values: np.ndarray, nodes: np.ndarray) -> None:
     """Fill (columns, nodes + 1) with the sums of (columns, chosen) values over each node and its ancestors."""
     segments = nodes.shape[1] - 1 - len(children)
@@ -227,7 +228,7 @@ def sum_downwards(children: np.ndarray, chosen: np.ndarray, values: np.ndarray, 
             sums[children[inner, 1]] += sums[segments + inner]
 
 
-@serial
+@compiled
 def extents(labels: np.ndarray, segments: int, directions: np.ndarray) -> np.ndarray:
     """How far the segments' pixel centres reach along (2, DIRECTIONS) unit vectors (row, col).
 
@@ -257,7 +258,7 @@ def extents(labels: np.ndarray, segments: int, directions: np.ndarray) -> np.nda
     return reach
 
 
-@serial
+@compiled
 def boxes(children: np.ndarray, segments: int, reach: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
     """(2, chosen) the sides of the smallest rectangle around each chosen node, from the segments' `extents`."""
     like = narrow(reach)
@@ -284,7 +285,7 @@ def boxes(children: np.ndarray, segments: int, reach: np.ndarray, chosen: np.nda
         out[1, place] = own[best + quarter] + own[best + 3 * quarter] + 1
 
 
-@serial
+@compiled
 def claim(children: np.ndarray, starts: np.ndarray, nodes: np.ndarray, area: np.ndarray, overlap: float) -> np.ndarray:
     """(segments,) numbers from 1 for some nodes in turn, but for those of which more than a share is already taken.
 

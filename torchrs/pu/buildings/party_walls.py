@@ -7,7 +7,8 @@ on a dark line, or between two hues. A change of lightness alone is no border, s
 import numpy as np
 from scipy.ndimage import find_objects
 
-from torchrs.ops.jit import inline, serial
+from torchrs.core.compiling import compiled
+from torchrs.ops.jit import inline
 from torchrs.pu.buildings.footprints import PART_M2
 
 # The roofs are sampled this far to either side of a wall.
@@ -68,7 +69,7 @@ def _number_parts(profile: np.ndarray, metres: float, parts: np.ndarray) -> None
             parts[wall:] += 1
 
 
-@serial
+@compiled
 def _cut(labels: np.ndarray, colour: np.ndarray, boxes: np.ndarray, angles: np.ndarray, metres: float) -> np.ndarray:
     result = labels.copy()
     unused = labels.max() + 1

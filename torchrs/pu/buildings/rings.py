@@ -7,7 +7,8 @@ squared distance of any stretch from a line costs a few operations.
 
 import numpy as np
 
-from torchrs.ops.jit import inline, serial
+from torchrs.core.compiling import compiled
+from torchrs.ops.jit import inline
 
 # A side runs along the main direction, across it, or in a direction of its own.
 _ALONG, _ACROSS, _FREE = 0, 1, 2
@@ -265,7 +266,7 @@ def _fit_ring(ring: np.ndarray, area: float, pixel: float, is_square: bool, angl
     return corners, angle
 
 
-@serial
+@compiled
 def fit_rings(
     points: np.ndarray, starts: np.ndarray, owners: np.ndarray, pixel_sizes: np.ndarray, is_square: bool
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,8 @@ A cluster starts as a cell of a square grid, and a pixel chooses among those of 
 
 import numpy as np
 
-from torchrs.ops.jit import inline, serial
+from torchrs.core.compiling import compiled
+from torchrs.ops.jit import inline
 from torchrs.ops.simd import fill, load, minimum, narrow, pointer, store, where, width
 from torchrs.pu.buildings.unions import components, patches
 
@@ -54,7 +55,7 @@ def _choose(line: np.ndarray, spread: np.ndarray, top: int, side: int, cells: in
         store(pointer(steps, 0), col, best)
 
 
-@serial
+@compiled
 def _cluster(colour: np.ndarray, side: int) -> np.ndarray:
     """(rows, cols) the cluster of each pixel of (3, rows, cols). The grid has a margin of empty cells."""
     _, rows, cols = colour.shape
@@ -100,7 +101,7 @@ def _cluster(colour: np.ndarray, side: int) -> np.ndarray:
     return clusters
 
 
-@serial
+@compiled
 def _nearest_in_colour(numbers: np.ndarray, colour: np.ndarray, least: float) -> np.ndarray:
     """(patches, 2) each patch, and the neighbour that it joins if it is small: the most alike, large ones first."""
     rows, cols = numbers.shape

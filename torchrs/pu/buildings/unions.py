@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from torchrs.ops.jit import inline, serial
+from torchrs.core.compiling import compiled
+from torchrs.ops.jit import inline
 
 
 @inline
@@ -33,7 +34,7 @@ def _number_roots(parent: np.ndarray) -> None:
             parent[node] = parent[parent[node]]
 
 
-@serial
+@compiled
 def components(count: int, ends: np.ndarray, joined: np.ndarray) -> np.ndarray:
     """(count,) the component of each node, where (links,) says which of the (links, 2) pairs are joined."""
     parent = np.arange(count)
@@ -44,7 +45,7 @@ def components(count: int, ends: np.ndarray, joined: np.ndarray) -> np.ndarray:
     return parent
 
 
-@serial
+@compiled
 def patches(image: np.ndarray) -> np.ndarray:
     """(rows, cols) numbers from 0 for the patches of equal pixels that share a side."""
     rows, cols = image.shape
@@ -77,7 +78,7 @@ def patches(image: np.ndarray) -> np.ndarray:
     return runs
 
 
-@serial
+@compiled
 def flood(seeds: np.ndarray, links: np.ndarray) -> np.ndarray:
     """(nodes,) components from (links, 2) pairs in turn, which never join two of the (nodes,) seeds above 0."""
     parent = np.arange(len(seeds))

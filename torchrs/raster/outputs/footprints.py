@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, pairwise
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -17,9 +16,9 @@ from torchrs.core.files import PathLike, replacing
 from torchrs.raster.datasets import ignoring
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.outputs.base import Layers, Output
+from torchrs.raster.outputs.geopackage import JOURNALS
 
 _LAYER = "buildings"
-_JOURNALS = ("-wal", "-shm", "-journal")
 
 
 class Footprint(NamedTuple):
@@ -109,10 +108,6 @@ def _join(parts: list[Footprint]) -> list[Footprint]:
     return [Footprint(*row) for row in zip(shapely.simplify(wholes, 0), areas, totals / areas, strict=True)]
 
 
-def is_geopackage(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".gpkg"
-
-
 class Finisher(Protocol):
     def add(self, tile: Tile, mask: np.ndarray, confidence: np.ndarray) -> list[Footprint]:
         """Take the (rows, cols) layers of the next tile, and give the footprints that are now finished."""
@@ -157,7 +152,7 @@ class Footprints(Output):
         if self.path is None:
             yield self
             return
-        with replacing(self.path, self._overwrite, _JOURNALS) as self._partial:
+        with replacing(self.path, self._overwrite, JOURNALS) as self._partial:
             self._append([])
             yield self
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyogrio
+from pyogrio.util import vsi_path
 
 from torchrs.core.compiling import compiled, inlined
 from torchrs.core.errors import TorchrsError
@@ -18,7 +19,7 @@ from torchrs.raster.datasets import ignoring
 from torchrs.raster.grid import Grid
 from torchrs.raster.outputs.rtree import PackedRTree, insert_rows
 
-_JOURNALS = ("-wal", "-shm", "-journal")
+JOURNALS = ("-wal", "-shm", "-journal")
 # "GP", version 0, and the flags for little-endian numbers and a box in two dimensions.
 _MAGIC = b"GP\x00\x03"
 _WKB_POLYGON = 3
@@ -33,6 +34,13 @@ _STYLES = """CREATE TABLE layer_styles (
     f_table_name TEXT(256), f_geometry_column TEXT(256), styleName TEXT(30), styleQML TEXT, styleSLD TEXT,
     useAsDefault BOOLEAN, description TEXT, owner TEXT(30), ui TEXT(30), update_time DATETIME
 )"""
+
+
+def check_plain_path(path: PathLike) -> None:
+    """For a file that pyogrio is to write. It reads names as URLs, and would write another file."""
+    full_name = str(Path(path).resolve())
+    if vsi_path(full_name) != full_name:
+        raise TorchrsError(f'This file cannot have a "!" or ";" in its path, so {full_name} needs another name.')
 
 
 def is_geopackage(path: PathLike) -> bool:
@@ -56,7 +64,7 @@ def polygon_layer(
     `name` is a plain word, and `fields` gives NumPy's type for each attribute, with `object` for text.
     Errors name the file `shown`.
     """
-    with replacing(path, overwrite, _JOURNALS) as partial:
+    with replacing(path, overwrite, JOURNALS) as partial:
         columns: list[np.ndarray] = [np.empty(0, dtype) for dtype in fields.values()]
         wkt = grid.crs.to_wkt() if grid.crs else None
         # pyogrio takes a name with a "!" for that of an archive's member, and would write another file.

@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyogrio
-from pyogrio.util import vsi_path
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs, replacing
 from torchrs.raster.datasets import ignoring
 from torchrs.raster.grid import Grid
-from torchrs.raster.outputs.geopackage import WKB_START, PolygonLayer, RaggedPolygons, is_geopackage, polygon_layer
+from torchrs.raster.outputs.geopackage import (
+    WKB_START,
+    PolygonLayer,
+    RaggedPolygons,
+    check_plain_path,
+    is_geopackage,
+    polygon_layer,
+)
 
 DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".fgb": "FlatGeobuf", ".shp": "ESRI Shapefile"}
 ENDINGS = ".gpkg, .geojson, .fgb or .shp"
@@ -33,10 +39,8 @@ def check_vector_name(path: PathLike) -> None:
         raise TorchrsError(f"{path} should end in {ENDINGS}, which are the formats for polygons.")
     if _is_shapefile(path) and Path(path).suffix != ".shp":
         raise TorchrsError(f"The files of a shapefile have lower-case endings, so {path} should end in .shp.")
-    # pyogrio reads names as URLs, and would write another file.
-    full_name = str(Path(path).resolve())
-    if not is_geopackage(path) and vsi_path(full_name) != full_name:
-        raise TorchrsError(f'Only a .gpkg file can have a "!" or ";" in its path, so {full_name} needs another name.')
+    if not is_geopackage(path):
+        check_plain_path(path)
 
 
 def check_vector_crs(path: PathLike, grid: Grid) -> None:
