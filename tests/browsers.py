@@ -1,6 +1,7 @@
-"""A real browser for tests. Import the fixtures `browser` and `visit` into a conftest.py."""
+"""Real browsers for tests. Import the fixtures `browser`, `visit` and `firefox` into a conftest.py."""
 
 import shutil
+import socket
 
 import pytest
 
@@ -42,6 +43,26 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert not errors
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Playwright drives only its own build of Firefox, so Mozilla's driver does."""
+    marionette = pytest.importorskip("marionette_driver.marionette")
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    if path is None:
+        pytest.skip("needs Firefox")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        _, port = free.getsockname()
+    driver = marionette.Marionette(
+        bin=path, port=port, headless=True, workspace=str(tmp_path), gecko_log=str(tmp_path / "gecko.log"),
+        prefs={"network.dns.disabled": True},
+    )  # fmt: skip
+    try:
+        driver.start_session()
+        yield driver
+    finally:
+        driver.cleanup()
 
 
 def next_frame(page):

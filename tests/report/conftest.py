@@ -1,1 +1,1 @@
-from browsers import browser, visit  # noqa: F401
+from browsers import browser, firefox, visit  # noqa: F401

@@ -1,8 +1,6 @@
 """The report in real browsers, driven by their own mouse, wheel and touch input."""
 
 import io
-import shutil
-import socket
 
 import numpy as np
 import pytest
@@ -172,26 +170,6 @@ def test_outlines_leave_the_image_in_view(visit, folder):
     page.locator("#opacity").fill("0")
     bare = colours(page.screenshot(), inside, outside, edge)
     assert [one == other for one, other in zip(outlined, bare, strict=True)] == [True, True, False]
-
-
-@pytest.fixture
-def firefox(tmp_path):
-    """Playwright drives only its own build of Firefox, so Mozilla's driver does."""
-    marionette = pytest.importorskip("marionette_driver.marionette")
-    path = shutil.which("firefox-esr") or shutil.which("firefox")
-    if path is None:
-        pytest.skip("needs Firefox")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        _, port = free.getsockname()
-    driver = marionette.Marionette(
-        bin=path, port=port, headless=True, workspace=str(tmp_path), gecko_log=str(tmp_path / "gecko.log"),
-        prefs={"network.dns.disabled": True},
-    )  # fmt: skip
-    try:
-        driver.start_session()
-        yield driver
-    finally:
-        driver.cleanup()
 
 
 def test_in_firefox(firefox, address):

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
-from browsers import browser, visit  # noqa: F401
+from browsers import browser, firefox, visit  # noqa: F401
 
 # The array tests also run on machines without GDAL or the studio's extra.
 if not all(map(find_spec, ("pyogrio", "starlette", "httpx"))):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from browsers import PHONE, drag, next_frame, touch
 from labelling import features
-from report.test_viewer import firefox  # noqa: F401
 from scenes import NAMES, read_raster, stripes, write_raster
 
 from torchrs.api.labelling import Settings
@@ -186,7 +185,7 @@ def test_one_finger_paints_and_two_zoom(open_studio):
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
 
 
-def test_in_firefox(serve, start, firefox):  # noqa: F811
+def test_in_firefox(serve, start, firefox):
     firefox.set_window_rect(width=1366, height=900)
     firefox.timeout.implicit = 60
     firefox.navigate(serve(start(class_field="id", settings=Settings("mlc"))).address)
