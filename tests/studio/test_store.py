@@ -233,13 +233,31 @@ def test_a_file_that_was_removed_or_replaced_is_left_so(grid, content):
     assert (path.read_bytes() if path.exists() else None) == content
 
 
-def test_a_kill_in_the_middle_of_a_save_leaves_the_last_edit(grid):
+def test_no_other_program_can_write_during_a_save(grid):
+    store = new_store(grid, "a")
+    script = "import sqlite3; sqlite3.connect('new.gpkg', timeout=0).execute('BEGIN IMMEDIATE')"
+
+    def plan(layer):
+        assert "locked" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+        return layer.add_class("b")
+
+    store.edit(plan)
+    assert store.layer.legend.names == ("a", "b")
+
+
+@pytest.mark.parametrize("other_bytes", [0, 40 << 20])
+def test_a_kill_in_the_middle_of_a_save_leaves_the_last_edit(grid, other_bytes):
+    sql("labels.gpkg", f"CREATE TABLE other AS SELECT zeroblob({other_bytes})")
     script = """
 import os, shapely, torchrs
 from torchrs.raster.labels import store, table
 labels = store.LabelStore("labels.gpkg", torchrs.open_scene("scene.tif").grid, "id")
 labels.edit(lambda layer: layer.paint(shapely.box(0, 50, 4, 54), 3))
-table.LayerTable.note_change = lambda *_: os.kill(os.getpid(), 9)
+def die(self, _):
+    # More than SQLite keeps in memory, so that the file is half written.
+    self._database.execute("CREATE TABLE spill AS SELECT zeroblob(8000000)")
+    os.kill(os.getpid(), 9)
+table.LayerTable.note_change = die
 labels.edit(lambda layer: layer.delete_class(3))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9

@@ -1,5 +1,6 @@
 """Labels that are being edited. Each edit is saved at once to a GeoPackage, and can be undone."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,7 +19,9 @@ from torchrs.raster.labels.table import LayerTable, connect, stamp, transaction
 from torchrs.raster.legend import Legend
 from torchrs.raster.shapes import read_features
 
+log = logging.getLogger("torchrs")
 _UNDO_STEPS = 500
+_LARGE_BYTES = 100 << 20
 
 
 class LabelStore:
@@ -43,6 +46,8 @@ class LabelStore:
             )
         if not self.path.exists():
             _create(self.path, layer or "labels", field or "class", grid)
+        if self.path.stat().st_size > _LARGE_BYTES:
+            log.warning(f"Each edit saves all of {path}, which is large. Labels in a file of their own save faster.")
         with connect(self.path) as database:
             # Reading also rolls back any transaction that a kill cut short.
             layers = [name for (name,) in database.execute("SELECT table_name FROM gpkg_geometry_columns")]

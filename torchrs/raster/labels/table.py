@@ -16,8 +16,6 @@ from torchrs.core.files import replacing
 from torchrs.raster.legend import Legend
 
 Row = dict[str, Any]
-# A larger file takes too long to copy for each edit.
-_MOST_COPIED_BYTES = 32 << 20
 _WAIT_SECONDS = 2
 # The numbers in the box of a geometry's header, by the three bits that tell its kind.
 _BOX_NUMBERS = (0, 4, 6, 6, 8)
@@ -69,7 +67,7 @@ def connect(path: Path) -> Iterator[sqlite3.Connection]:
                 database.create_function(name, 1, partial(_bound, position))
             yield database
     except sqlite3.Error as error:
-        raise TorchrsError(f"Cannot use {path} as a GeoPackage of labels: {error}.") from error
+        raise TorchrsError(f"Cannot use {path.name} as a GeoPackage of labels: {error}.") from error
 
 
 @contextmanager
@@ -77,21 +75,24 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection whose changes reach the disk all at once when the block ends, or not at all.
 
     They are made in a copy, since a kill within SQLite's own transaction leaves a journal that stops GDAL from
-    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so is a large one,
-    and any on Windows, where a file that is open cannot be replaced.
+    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so must any on
+    Windows, where a file that is open cannot be replaced.
     """
     with connect(path) as original:
         original.execute("BEGIN IMMEDIATE")
         (journal,) = original.execute("PRAGMA journal_mode").fetchone()
-        if journal == "wal" or os.name == "nt" or path.stat().st_size > _MOST_COPIED_BYTES:
+        if journal == "wal" or os.name == "nt":
             yield original
             original.execute("COMMIT")
             return
         if not os.access(path, os.W_OK):
             raise TorchrsError(f"{path} is read-only.")
         copied = stamp(path)
-        with replacing(path, overwrite=True) as copy:
-            shutil.copy(path, copy)
+        # Closing any handle of a file ends the process's locks on it, so this one stays open until it is replaced.
+        with path.open("rb") as source, replacing(path, overwrite=True) as copy:
+            with copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            shutil.copymode(path, copy)
             with connect(copy) as database:
                 database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
                 yield database
