@@ -200,6 +200,23 @@ def test_what_another_program_saved_is_kept(grid):
     assert (store.outside_changes, store.layer.legend.names) == (1, ("a", "theirs"))
 
 
+def test_labels_that_another_program_reprojects_stay_in_place(grid):
+    write_vectors("own.gpkg", [box(0, 0, 5, 5)], layer="sites", id=[1])
+    store = LabelStore("own.gpkg", grid)
+    os.remove("own.gpkg")
+    degrees = shapely.geometry.shape(transform_geom(CRS, "EPSG:4326", box(0, 0, 5, 5)))
+    write_vectors("own.gpkg", [degrees], "EPSG:4326", "sites", id=[1])
+    paint(store, 20, 20, 5, 1)
+    assert store.layer.labels[1].in_pixels.bounds == pytest.approx((0, 0, 5, 5), abs=1e-3)
+    assert np.argwhere(labelled("own.gpkg"))[[0, -1]].tolist() == [[0, 0], [24, 24]]
+
+
+def test_a_layer_that_wrongly_claims_degrees_is_placed_as_classify_places_it(grid):
+    write_vectors("own.gpkg", [box(0, 0, 5, 5)], "EPSG:4326", id=[1])
+    paint(LabelStore("own.gpkg", grid), 20, 20, 5, 1)
+    assert np.argwhere(labelled("own.gpkg"))[[0, -1]].tolist() == [[0, 0], [24, 24]]
+
+
 def test_a_change_in_the_middle_of_a_save_is_kept(grid):
     store = new_store(grid, "a")
 

@@ -137,7 +137,7 @@ class Shapes:
             owners = owners[wholes]
 
         bounds = tuple(shapely.total_bounds(parts))
-        crs = _trusted_crs(features, bounds, grid)
+        crs = trusted_crs(features, bounds, grid)
         are_narrow = _are_narrow(parts, crs or grid.crs)
         parts = shapely.transform(parts, lambda points: np.nan_to_num(project(points, crs, grid.crs), nan=_NOWHERE))
         is_lost = shapely.bounds(parts)[:, 0] == _NOWHERE
@@ -198,7 +198,7 @@ def _at_longitudes_of(grid: Grid, parts: np.ndarray, are_narrow: np.ndarray) -> 
     return shapely.set_coordinates(parts[originals], points), originals
 
 
-def _trusted_crs(features: Features, bounds: tuple[float, ...], grid: Grid) -> CRS | None:
+def trusted_crs(features: Features, bounds: tuple[float, ...], grid: Grid) -> CRS | None:
     """The features' CRS, or None to take their coordinates as the scene's own."""
     crs = features.crs
     if crs is not None and crs.is_geographic and (np.abs(bounds) > (540, 90, 540, 90)).any():

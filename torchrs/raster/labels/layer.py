@@ -131,7 +131,7 @@ class LabelLayer:
         return shapely.total_bounds(geometries).tolist() if any(geometries) else None
 
     def same_as(self, other: "LabelLayer") -> bool:
-        return self.rows == other.rows and self.legend == other.legend
+        return self.rows == other.rows and self.legend == other.legend and self._placement == other._placement
 
     def change_to(self, other: "LabelLayer") -> Change:
         """The change that makes this layer the other."""

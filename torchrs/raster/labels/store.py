@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyogrio
+import shapely
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
@@ -17,7 +18,7 @@ from torchrs.raster.labels.attributes import choose_field
 from torchrs.raster.labels.layer import Change, LabelLayer, Placement
 from torchrs.raster.labels.table import LayerTable, connect, stamp, transaction
 from torchrs.raster.legend import Legend
-from torchrs.raster.shapes import read_features
+from torchrs.raster.shapes import Features, read_features, trusted_crs
 
 log = logging.getLogger("torchrs")
 _UNDO_STEPS = 500
@@ -55,7 +56,7 @@ class LabelStore:
         self.layer_name = layer or layers[0]
         self.field = choose_field(features.attributes, field, path)
         self.outside_changes = 0
-        self._placement = Placement(grid, features.crs)
+        self._placement = _placement_of(features, grid)
         self._lock = threading.Lock()
         self._undoing: deque[Change] = deque(maxlen=_UNDO_STEPS)
         self._redoing: deque[Change] = deque()
@@ -67,6 +68,7 @@ class LabelStore:
                     f"The layer {self.layer_name} of {path} cannot hold polygons. Make one that can with:"
                     " ogr2ogr -nlt GEOMETRY labels.gpkg FILE"
                 )
+            self._crs_definition = table.crs_definition()
             self.layer = LabelLayer(table, self.field, self._placement, legend or Legend(), None)
         if legend and legend.codes:
             wanted = self.layer.legend
@@ -120,6 +122,10 @@ class LabelStore:
         return LabelLayer(table, self.field, self._placement, Legend(), self.layer)
 
     def _take_in(self, table: LayerTable) -> None:
+        if table.crs_definition() != self._crs_definition:
+            grid = self._placement.grid
+            self._placement = _placement_of(read_features(self.path, self.layer_name, grid), grid)
+            self._crs_definition = table.crs_definition()
         found = self._read(table)
         if not found.same_as(self.layer):
             self.layer = found
@@ -142,6 +148,12 @@ class LabelStore:
             table.note_change(after.bounds)
         self.layer = after
         return None if after.same_as(before) else after.change_to(before)
+
+
+def _placement_of(features: Features, grid: Grid) -> Placement:
+    """Where `classify` takes these features to lie."""
+    bounds = shapely.total_bounds(features.geometries) if len(features.geometries) else np.zeros(4)
+    return Placement(grid, trusted_crs(features, tuple(bounds), grid))
 
 
 def _create(path: Path, layer: str, field: str, grid: Grid) -> None:

@@ -130,6 +130,10 @@ class LayerTable:
         self.fields = {column: kind for column, kind, _, _ in columns if column not in (self.key, self.geometry)}
         self._required = [column for column, _, _, is_required in columns if is_required and column in self.fields]
 
+    def crs_definition(self) -> tuple[Any, ...] | None:
+        query = "SELECT * FROM gpkg_spatial_ref_sys WHERE srs_id = ?"
+        return self._database.execute(query, [self._srs_id]).fetchone()
+
     def is_text(self, field: str) -> bool:
         return self.fields[field].startswith(("TEXT", "VARCHAR"))
 
