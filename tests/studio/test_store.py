@@ -160,6 +160,16 @@ def test_shapes_are_of_the_layers_own_kind(grid, kind):
     assert sum(one["shape"].area for one in parts if one["note"] == "seen") == 160 * 100
 
 
+def test_a_polygon_with_a_unique_and_a_generated_field_can_be_cut(grid):
+    columns = [np.array([7]), np.array(["A1"], object)]
+    shapes = shapely.to_wkb([box(0, 0, 10, 30)])
+    pyogrio.raw.write("own.gpkg", shapes, columns, ["class", "site"], geometry_type="Polygon", crs=CRS)
+    sql("own.gpkg", "CREATE UNIQUE INDEX sites ON own (site)")
+    sql("own.gpkg", "ALTER TABLE own ADD COLUMN twice INTEGER AS (2 * class)")
+    erase(LabelStore("own.gpkg", grid), -2, 10, 14)
+    assert sql("own.gpkg", "SELECT class, site, twice FROM own") == [(7, "A1", 14), (7, None, 14)]
+
+
 def test_classes_keep_their_codes_names_and_colours(grid):
     store = LabelStore("labels.gpkg", grid, "id", legend=Legend.of({3: ""}, {3: "#010203"}))
     assert store.layer.legend.names == NAMES

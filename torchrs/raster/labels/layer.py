@@ -232,7 +232,7 @@ class LabelLayer:
             parts = [shapely.union_all(parts)]
         rows = [self.rows[key] | {self._table.geometry: self._table.encode(part)} for part in parts]
         change.replaced[key] = rows[0] if rows else None
-        change.added += rows[1:]
+        change.added += map(self._table.duplicate, rows[1:])
 
     def _is_remnant(self, part: shapely.Geometry, cut: shapely.Geometry) -> bool:
         in_pixels = self._placement.to_pixels(part)

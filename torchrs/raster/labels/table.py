@@ -129,6 +129,9 @@ class LayerTable:
         self.geometry, self.kind, self._srs_id, self._heights = found
         self.fields = {column: kind for column, kind, _, _ in columns if column not in (self.key, self.geometry)}
         self._required = [column for column, _, _, is_required in columns if is_required and column in self.fields]
+        query = 'SELECT part.name FROM pragma_index_list(?) AS own, pragma_index_info(own.name) AS part WHERE "unique"'
+        query += " GROUP BY own.name HAVING count(*) = 1"
+        self._unique = [column for (column,) in database.execute(query, [name]) if column in self.fields]
 
     def crs_definition(self) -> tuple[Any, ...] | None:
         query = "SELECT * FROM gpkg_spatial_ref_sys WHERE srs_id = ?"
@@ -141,6 +144,10 @@ class LayerTable:
         """The least that a new row needs."""
         return {field: "" if self.is_text(field) else 0 for field in self._required}
 
+    def duplicate(self, row: Row) -> Row:
+        """A row without the values that no other row may share."""
+        return row | dict.fromkeys(self._unique)
+
     def encode(self, geometry: shapely.Geometry) -> bytes:
         if self.kind == "MULTIPOLYGON":
             geometry = shapely.multipolygons(shapely.get_parts(geometry))
@@ -150,8 +157,10 @@ class LayerTable:
 
     def rows(self) -> dict[int, Row]:
         """Every row by its key, with its values as SQLite has them."""
-        cursor = self._database.execute(f"SELECT * FROM {self._table} ORDER BY {_quoted(self.key)}")
-        names = [column[0] for column in cursor.description]
+        # Generated columns are not among these, and cannot be written.
+        names = [self.key, self.geometry, *self.fields]
+        columns = ", ".join(map(_quoted, names))
+        cursor = self._database.execute(f"SELECT {columns} FROM {self._table} ORDER BY {_quoted(self.key)}")
         rows = (dict(zip(names, values, strict=True)) for values in cursor)
         return {row.pop(self.key): row for row in rows}
 
