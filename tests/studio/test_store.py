@@ -20,6 +20,7 @@ import torchrs
 from torchrs import TorchrsError
 from torchrs.raster.labels.store import LabelStore
 from torchrs.raster.labels.strokes import brush_stroke, enclosed
+from torchrs.raster.labels.table import connect
 from torchrs.raster.legend import Legend
 
 
@@ -208,6 +209,17 @@ def test_what_another_program_saved_is_kept(grid):
     paint(store, 40, 40, 5, 1)
     assert [one["name"] for one in features("new.gpkg")] == ["a", "theirs", "a"]
     assert (store.outside_changes, store.layer.legend.names) == (1, ("a", "theirs"))
+
+
+def test_names_are_still_written_after_another_program_corrects_a_code(grid):
+    store = new_store(grid, "a", "b")
+    for col, code in [(0, 1), (10, 2), (20, 2)]:
+        paint(store, 0, col, 5, code)
+    with connect(store.path) as database:
+        database.execute("UPDATE labels SET class = 1 WHERE fid = 3")
+    paint(store, 0, 30, 5, 2)
+    store.edit(lambda layer: layer.rename_class(1, "c"))
+    assert [one["name"] for one in features("new.gpkg")] == ["c", "b", "c", "b"]
 
 
 def test_labels_that_another_program_reprojects_stay_in_place(grid):

@@ -1,7 +1,7 @@
 """A layer of labels as it stood at one moment, and the changes that edits make to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ class LabelLayer:
         values = [self.rows[key][class_field] for key in classes]
         holds_codes = bool(values) and all(parse_code(value) is not None for value in values)
         self._holds_names = table.is_text(class_field) and not holds_codes
-        self._name_field = self._find_name_field(classes, found)
+        self._name_field = self._find_name_field(classes, {*found.names, *known.names})
         if self._name_field is None and not self._holds_names:
             # The layer has no place for names, so those that were chosen for it count.
             legend = found.updated(known)
@@ -101,17 +101,16 @@ class LabelLayer:
     def _column(self, name: str) -> np.ndarray:
         return np.array([row[name] for row in self.rows.values()], object)
 
-    def _find_name_field(self, classes: Mapping[int, int], found: Legend) -> str | None:
-        """The field that names the class of each code, if there is one."""
+    def _find_name_field(self, keys: Collection[int], class_names: set[str]) -> str | None:
+        """The field that holds only the names of classes. A code that was corrected by hand may have the wrong one."""
         if self._holds_names:
             return None
-        names = found.names_by_code
         for name in self._table.fields:
             could_be = re.fullmatch(r"(class_?)?(name|label)?", name, re.IGNORECASE) and self._table.is_text(name)
             if name == self._class_field or not could_be:
                 continue
-            texts = ((clean_text(str(self.rows[key][name] or "")), code) for key, code in classes.items())
-            if all(text in ("", names.get(code)) for text, code in texts):
+            texts = {clean_text(str(self.rows[key][name] or "")) for key in keys}
+            if texts - {""} <= class_names:
                 return name
         return None
 
