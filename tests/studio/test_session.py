@@ -2,17 +2,20 @@
 
 import os
 import shlex
+import struct
 import threading
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pyogrio
 import pytest
 import rasterio
-from labelling import exported, settled, square, trained, wait_for
+import shapely
+from labelling import exported, features, settled, square, trained, wait_for
 from products import sentinel2
 from rasterio.transform import Affine
-from scenes import CODES, read_raster, run, stripes, write_raster
+from scenes import CODES, CRS, point, read_raster, run, stripes, write_raster, write_vectors
 
 import torchrs
 from torchrs import TorchrsError
@@ -252,3 +255,38 @@ def test_suggestions_keep_away_from_the_labels(start):
     state = wait_for(session, lambda now: not now["suggesting"]["running"])
     assert state["suggestions"], state["suggesting"]
     assert not any(2 <= one["row"] % 20 < 7 and 5 <= one["col"] % 30 < 11 for one in state["suggestions"])
+
+
+@pytest.mark.parametrize("name", ["sites.shp", "sites.geojson", "sites.gpkg"])
+def test_labels_that_cannot_take_polygons_are_copied_once(start, name):
+    points = shapely.to_wkb([point(5, 5), point(5, 50)])
+    fields = {"class": np.array(["wood", "lake"], object), "fid": np.array([8.0, 8.0])}
+    pyogrio.raw.write(
+        name, points, list(fields.values()), list(fields), geometry_type="Point", crs=CRS,
+        layer_options={"FID": "key"} if name.endswith("gpkg") else {},
+    )  # fmt: skip
+    before = Path(name).read_bytes()
+    start(name).draw(square(30, 40, 10), None, 1)
+    again = start(name)
+    assert len(again.labels()["keys"]) == 3
+    assert "--labels sites.studio.gpkg" in again.plan_export("map")["command"]
+    assert [one["class"] for one in features("sites.studio.gpkg")] == ["wood", "lake", "lake"]
+    assert [one["fid"] for one in features("sites.studio.gpkg")][:2] == [8, 8]
+    assert Path(name).read_bytes() == before
+
+
+def test_labels_that_cannot_be_used_leave_no_copy(start):
+    write_raster("codes.tif", np.ones((60, 90), np.uint8))
+    write_vectors("sites.geojson", [point(5, 5)], one=[1], other=[2])
+    for name, message in [("codes.tif", "is a raster"), ("sites.geojson", "--field"), ("new.shp", "must end in")]:
+        with pytest.raises(TorchrsError, match=message):
+            start(name)
+    assert not list(Path().glob("*.studio.gpkg"))
+
+
+def test_a_curved_label_is_shown(start):
+    ring = [500_100, 3_999_900, 500_200, 3_999_900, 500_100, 3_999_900]
+    circle = struct.pack("<BIIBII6d", 1, 10, 1, 1, 8, 3, *ring)
+    pyogrio.raw.write("own.gpkg", np.array([circle], object), [np.array([1])], ["id"], geometry_type="Unknown", crs=CRS)
+    [label] = start("own.gpkg").labels()["changed"]
+    assert label["area"] == pytest.approx(np.pi * 5**2, rel=0.01)

@@ -10,7 +10,7 @@ from torchrs.model.registry import AUTOMATIC, FEATURES, METHODS
 
 @click.command()
 @options.scene
-@click.option("--labels", required=True, metavar="PATH", help="The GeoPackage of labels. It need not exist yet.")
+@click.option("--labels", required=True, metavar="PATH", help="A GeoPackage, new or not, or other labels to copy.")
 @options.fields
 @click.option("--per-class", type=int, metavar="N", help="The most training pixels a class.  [default: 1000]")
 @click.option("--method", type=click.Choice([AUTOMATIC, *METHODS]), metavar="NAME", help="The method to start with.")
@@ -36,7 +36,7 @@ def studio(
     with listen(port) as listener, Session(project, settings) as session, suppress(KeyboardInterrupt):
         server = Server(session, listener)
         click.echo(server.address)
-        click.echo(f"Each edit is saved to {labels}. Press Ctrl-C to stop.", err=True)
+        click.echo(f"Each edit is saved to {session.project.labels}. Press Ctrl-C to stop.", err=True)
         if not no_browser:
             server.open_browser()
         server.run_until_stopped()

@@ -1,9 +1,10 @@
 """One scene, its labels and the models that follow them."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchrs.core.budget import memory_limit
 from torchrs.core.errors import TorchrsError, check_number
 from torchrs.core.files import check_outputs
 from torchrs.raster.datasets import own_files
+from torchrs.raster.labels.editable import editable_file
 from torchrs.raster.labels.layer import Change, Label, LabelLayer
 from torchrs.raster.labels.store import LabelStore
 from torchrs.raster.labels.strokes import brush_stroke, enclosed
@@ -36,7 +38,6 @@ class Session:
     """
 
     def __init__(self, project: Project, settings: Settings | None = None) -> None:
-        self.project = project
         self.settings = settings or Settings()
         with memory_limit(project.memory):
             self._scene = open_scene(list(project.images), **project.reading)
@@ -44,6 +45,10 @@ class Session:
         self._inputs = [*self._scene.files, *own_files(project.legend)]
         check_outputs([project.labels], True, self._inputs)
         legend = read_legend(project.legend)
+        editable = editable_file(project.labels, self._scene.grid, project.class_field, project.layer)
+        self._inputs.append(os.fspath(project.labels))
+        project = replace(project, labels=editable)
+        self.project = project
         self._store = LabelStore(project.labels, self._scene.grid, project.class_field, project.layer, legend)
         self._news = News()
         self._learner = Learner(project, self._scene, browser, self._news)

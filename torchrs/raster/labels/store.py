@@ -7,16 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pyogrio
 import shapely
 
 from torchrs.core.errors import TorchrsError
-from torchrs.core.files import PathLike, replacing
-from torchrs.raster.datasets import ignoring
+from torchrs.core.files import PathLike
 from torchrs.raster.grid import Grid
 from torchrs.raster.labels.attributes import choose_field
+from torchrs.raster.labels.editable import create_empty
 from torchrs.raster.labels.layer import Change, LabelLayer, Placement
-from torchrs.raster.labels.table import LayerTable, connect, stamp, transaction
+from torchrs.raster.labels.table import POLYGON_KINDS, LayerTable, connect, layer_names, stamp, transaction
 from torchrs.raster.legend import Legend
 from torchrs.raster.shapes import Features, read_features, trusted_crs
 
@@ -41,17 +40,14 @@ class LabelStore:
     ) -> None:  # fmt: skip
         self.path = Path(path).resolve()
         if Path(path).suffix.lower() != ".gpkg":
-            raise TorchrsError(
-                f"Labels are saved to a GeoPackage, so {path} must end in .gpkg. Name a new file, or convert polygons"
-                " with: ogr2ogr labels.gpkg FILE"
-            )
+            raise TorchrsError(f"Labels are saved to a GeoPackage, so the name of the new file {path} must end in .gpkg.")
         if not self.path.exists():
-            _create(self.path, layer or "labels", field or "class", grid)
+            create_empty(self.path, layer, field or "class", grid)
         if self.path.stat().st_size > _LARGE_BYTES:
             log.warning(f"Each edit saves all of {path}, which is large. Labels in a file of their own save faster.")
         with connect(self.path) as database:
             # Reading also rolls back any transaction that a kill cut short.
-            layers = [name for (name,) in database.execute("SELECT table_name FROM gpkg_geometry_columns")]
+            layers = layer_names(database)
         features = read_features(self.path, layer, grid)
         self.layer_name = layer or layers[0]
         self.field = choose_field(features.attributes, field, path)
@@ -63,11 +59,8 @@ class LabelStore:
         self._stamp = stamp(self.path)
         with connect(self.path) as database:
             table = LayerTable(database, self.layer_name)
-            if table.kind not in ("POLYGON", "MULTIPOLYGON", "GEOMETRY"):
-                raise TorchrsError(
-                    f"The layer {self.layer_name} of {path} cannot hold polygons. Make one that can with:"
-                    " ogr2ogr -nlt GEOMETRY labels.gpkg FILE"
-                )
+            if table.kind not in POLYGON_KINDS:
+                raise TorchrsError(f"The layer {self.layer_name} of {path} cannot hold polygons.")
             self._crs_definition = table.crs_definition()
             self.layer = LabelLayer(table, self.field, self._placement, legend or Legend(), None)
         if legend and legend.codes:
@@ -154,18 +147,3 @@ def _placement_of(features: Features, grid: Grid) -> Placement:
     """Where `classify` takes these features to lie."""
     bounds = shapely.total_bounds(features.geometries) if len(features.geometries) else np.zeros(4)
     return Placement(grid, trusted_crs(features, tuple(bounds), grid))
-
-
-def _create(path: Path, layer: str, field: str, grid: Grid) -> None:
-    """An empty layer with a field for the code of each polygon's class, and one for its name."""
-    fields = {field: np.empty(0, np.int32), "label" if field.casefold() == "name" else "name": np.empty(0, object)}
-    # Plain pictures have no CRS, and pyogrio warns of it.
-    with replacing(path, overwrite=False) as partial, ignoring(UserWarning):
-        try:
-            pyogrio.raw.write(
-                partial, np.empty(0, object), list(fields.values()), list(fields), layer=layer, driver="GPKG",
-                geometry_type="Polygon", crs=grid.crs.to_wkt() if grid.crs else None,
-                dataset_options={"VERSION": "1.2"},
-            )  # fmt: skip
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise TorchrsError(f"Cannot write {path}: {error}") from error

@@ -16,6 +16,7 @@ from torchrs.core.files import replacing
 from torchrs.raster.legend import Legend
 
 Row = dict[str, Any]
+POLYGON_KINDS = ("POLYGON", "MULTIPOLYGON", "GEOMETRY")
 _WAIT_SECONDS = 2
 # The numbers in the box of a geometry's header, by the three bits that tell its kind.
 _BOX_NUMBERS = (0, 4, 6, 6, 8)
@@ -101,6 +102,14 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
                 raise TorchrsError(f"Another program changed {path} just now. Try again.")
 
 
+def layer_names(database: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in database.execute("SELECT table_name FROM gpkg_geometry_columns")]
+
+
+def _has_table(database: sqlite3.Connection, name: str) -> bool:
+    return database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone() is not None
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -136,6 +145,12 @@ class LayerTable:
     def crs_definition(self) -> tuple[Any, ...] | None:
         query = "SELECT * FROM gpkg_spatial_ref_sys WHERE srs_id = ?"
         return self._database.execute(query, [self._srs_id]).fetchone()
+
+    def has_curves(self) -> bool:
+        if not _has_table(self._database, "gpkg_extensions"):
+            return False
+        query = "SELECT 1 FROM gpkg_extensions WHERE table_name = ? AND extension_name LIKE 'gpkg_geom_%'"
+        return self._database.execute(query, [self._name]).fetchone() is not None
 
     def is_text(self, field: str) -> bool:
         return self.fields[field].startswith(("TEXT", "VARCHAR"))
@@ -186,7 +201,7 @@ class LayerTable:
 
     def classes(self, field: str) -> Legend:
         """The classes that are stored beside the layer, used or not."""
-        if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'torchrs_classes'").fetchone():
+        if not _has_table(self._database, "torchrs_classes"):
             return Legend()
         query = "SELECT code, name, colour FROM torchrs_classes WHERE layer = ? AND field = ? ORDER BY code"
         rows = self._database.execute(query, [self._name, field]).fetchall()
