@@ -15,7 +15,7 @@ import shapely
 from labelling import exported, features, settled, square, trained, wait_for
 from products import sentinel2
 from rasterio.transform import Affine
-from scenes import CODES, CRS, point, read_raster, run, stripes, write_raster, write_vectors
+from scenes import CODES, CRS, box, point, read_raster, run, stripes, write_raster, write_vectors
 
 import torchrs
 from torchrs import TorchrsError
@@ -230,6 +230,15 @@ def test_a_new_colour_needs_no_training_and_is_exported(start):
     assert settled(session) is model
     exported(session, "my map.tif")
     assert torchrs.load("my map.torchrs").legend.colours[1] == read_legend("my map.legend.csv").colours[1] == "#123456"
+
+
+def test_the_exported_report_has_the_warnings_of_training(start):
+    shapes = [box(5, 5, 9, 9), box(5, 35, 9, 9), box(5, 65, 9, 9), box(40, 65, 9, 9)]
+    write_vectors("own.gpkg", shapes, **{"class": ["wood", "lake", "Town", "town"]})
+    session = start("own.gpkg", settings=Settings("mlc"))
+    settled(session)
+    exported(session)
+    assert "differ only in case" in Path("map.html").read_text()
 
 
 def test_a_cancelled_export_changes_nothing(start, monkeypatch):

@@ -1,7 +1,7 @@
 """Saying which of several scenes a message is about, and keeping a job's warnings for its report."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -25,8 +25,8 @@ def _keep_warning(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("torchrs").addFilter(_name_the_subject)
-logging.getLogger("torchrs").addFilter(_keep_warning)
+# These come first, since a job that is watched has a filter that lets no message pass.
+logging.getLogger("torchrs").filters[:0] = [_name_the_subject, _keep_warning]
 
 
 @contextmanager
@@ -40,10 +40,12 @@ def messages_about(subject: str) -> Iterator[None]:
 
 
 @contextmanager
-def keeping_warnings() -> Iterator[None]:
-    """Keep what the block warns of. A job within a job adds to the outer one's."""
-    kept = _WARNINGS.get()
-    token = _WARNINGS.set({} if kept is None else kept)
+def keeping_warnings(earlier: Sequence[str] = ()) -> Iterator[None]:
+    """Keep what the block warns of, after any `earlier` warnings. A job within a job adds to the outer one's."""
+    outer = _WARNINGS.get()
+    kept = {} if outer is None else outer
+    kept.setdefault("", []).extend(earlier)
+    token = _WARNINGS.set(kept)
     try:
         yield
     finally:

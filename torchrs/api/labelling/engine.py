@@ -9,6 +9,7 @@ import numpy as np
 
 from torchrs.api.labelling.learner import Trained
 from torchrs.api.labelling.project import Project, Settings
+from torchrs.api.naming import keeping_warnings, warnings_so_far
 from torchrs.api.running import limits
 from torchrs.api.suggest import suggest
 from torchrs.core.device import describe_device, resolve_device
@@ -78,15 +79,17 @@ class Engine:
         recipe.check_bands(self._scene)
         options = LabelOptions(project.labels, project.class_field, project.layer, layer.legend, project.per_class)
         scene = BrowsedScene.of(self._scene, self._browser)
-        samples = draw_labelled(scene, options, project.seed or 0, recipe.stack.halo)
-        model = fit_model(recipe, samples, _FOLDS, project.seed or 0)
-        model.estimator._complete()
+        with keeping_warnings():
+            samples = draw_labelled(scene, options, project.seed or 0, recipe.stack.halo)
+            model = fit_model(recipe, samples, _FOLDS, project.seed or 0)
+            model.estimator._complete()
+            warnings = tuple(warnings_so_far())
         assert isinstance(samples.scene, BrowsedScene)
         used = samples.scene.original
         # The model names the scene's own files, which its stand-in does not read.
         from_files = replace(samples, parts=(samples.parts[0]._replace(scene=used),))
         model = replace(model, origin=Origin.of(from_files, model.smoother))
-        return Trained(revision, model, used, without_surroundings(model), settings), samples
+        return Trained(revision, model, used, without_surroundings(model), settings, warnings), samples
 
     @_within_limits
     def suspects(self, samples: Samples, layer: LabelLayer) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from torchrs.api.labelling.learner import Trained
 from torchrs.api.labelling.project import Project, Settings
+from torchrs.api.naming import keeping_warnings
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, claim_outputs, replacing
 from torchrs.core.progress import job
@@ -52,6 +53,7 @@ class Export:
         with (
             claim_outputs(self.paths.values(), overwrite, inputs),
             replacing(self.paths["map"], overwrite, _SIDECARS) as partial,
+            keeping_warnings(trained.warnings),
         ):
             paths = {kind: partial.with_name(path.name) for kind, path in self.paths.items()}
             predict(

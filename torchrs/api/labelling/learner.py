@@ -29,6 +29,7 @@ class Trained:
     scene: Scene  # without any bands that training found dead
     reduced: "Model | None"  # for the pixels of an overview
     settings: Settings | None = None  # None for a draft
+    warnings: tuple[str, ...] = ()  # of its training, for its report
 
 
 class Learner:
