@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsers import PHONE, drag, next_frame, touch
+from browsers import LAPTOP, PHONE, drag, next_frame, touch
 from labelling import features
 from scenes import NAMES, read_raster, stripes, write_raster
 
@@ -183,6 +183,19 @@ def test_one_finger_paints_and_two_zoom(open_studio):
     expect(page.locator("#scale")).to_contain_text("8:1")
     assert saved(page) == [stroke]
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def test_a_hand_on_the_screen_does_not_take_over_a_stroke(open_studio):
+    page = open_studio(LAPTOP | {"has_touch": True}, labels="new.gpkg")
+    add_class(page, "water")
+    page.mouse.move(*at(page, 10, 10))
+    page.mouse.down()
+    page.mouse.move(*at(page, 10, 30))
+    touch(page, (at(page, 40, 60), at(page, 45, 60)))
+    page.mouse.move(*at(page, 10, 50))
+    page.mouse.up()
+    [stroke] = saved(page)
+    assert stroke["shape"].centroid.coords[0] == pytest.approx((500_300, 3_999_900), abs=10)
 
 
 def test_in_firefox(serve, start, firefox):

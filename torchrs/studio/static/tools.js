@@ -18,9 +18,12 @@ const viewer = map.getContainer();
 let chosen = "pan";
 let isPanHeld = false;
 let stroke = null;
+// Whether the stroke is that of a mouse, a pen or a finger. A hand that rests beside a pen must not disturb it.
+let strokeType = null;
 
 const tool = () => (isPanHeld ? "pan" : chosen);
 const isBrush = () => tool() === "brush" || tool() === "eraser";
+const isStray = (event) => stroke !== null && event.pointerType !== strokeType;
 
 export function chooseTool(name) {
   if (name !== chosen) cancelPolygon();
@@ -57,6 +60,7 @@ function hasClass() {
 }
 
 function onPointerDown(event) {
+  if (isStray(event)) return;
   // A second finger turns the gesture into a pinch.
   if (!event.isPrimary) return cancelStroke();
   // Keys are shortcuts again once the focus has left a field.
@@ -64,9 +68,11 @@ function onPointerDown(event) {
   if (!isBrush() || event.button !== 0 || (tool() === "brush" && !hasClass())) return;
   viewer.setPointerCapture(event.pointerId);
   stroke = new Stroke(map.mouseEventToLatLng(event), tool() === "brush" ? activeCode : null);
+  strokeType = event.pointerType;
 }
 
 function onPointerMove(event) {
+  if (isStray(event)) return;
   const isRightButton = event.buttons === 2;
   if (isRightButton) map.panBy([-event.movementX, -event.movementY], { animate: false });
   const place = map.mouseEventToLatLng(event);
@@ -75,7 +81,8 @@ function onPointerMove(event) {
   showRing(isBrush() && event.pointerType !== "touch" ? map.mouseEventToContainerPoint(event) : null);
 }
 
-function onPointerUp() {
+function onPointerUp(event) {
+  if (isStray(event)) return;
   stroke?.finish();
   stroke = null;
 }
@@ -88,7 +95,7 @@ function onClick({ latlng }) {
 viewer.addEventListener("pointerdown", onPointerDown);
 viewer.addEventListener("pointermove", onPointerMove);
 viewer.addEventListener("pointerup", onPointerUp);
-viewer.addEventListener("pointercancel", cancelStroke);
+viewer.addEventListener("pointercancel", (event) => isStray(event) || cancelStroke());
 viewer.addEventListener("pointerleave", () => showRing(null));
 viewer.addEventListener("contextmenu", (event) => event.preventDefault());
 map.on("click", onClick);
