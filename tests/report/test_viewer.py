@@ -1,6 +1,7 @@
 """The report in real browsers, driven by their own mouse, wheel and touch input."""
 
 import io
+import time
 
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ def address(folder):
 def image_box(page):
     next_frame(page)
     return page.locator("#image").bounding_box()
+
+
+def after_timers(page):
+    """Leaflet gathers the wheel's turns for 10 ms. A later timer of the same page runs later, however busy it is."""
+    next_frame(page)
+    page.evaluate("new Promise((done) => setTimeout(done, 20))")
 
 
 def place(box, row, col):
@@ -95,10 +102,10 @@ def test_the_wheel_zooms_by_how_far_it_turns_and_the_view_outlasts_resizing(visi
     page.mouse.move(*pointer)
     for _ in range(20):
         page.mouse.wheel(0, -2)
-    page.wait_for_timeout(100)
+    after_timers(page)
     assert 1.05 < image_box(page)["width"] / fitted["width"] < 1.5
     page.mouse.wheel(0, -120)
-    page.wait_for_timeout(100)
+    after_timers(page)
     zoomed = image_box(page)
     assert 1.6 < zoomed["width"] / fitted["width"] < 3
     assert place(zoomed, 10, 60) == pytest.approx(pointer, abs=8)
@@ -196,4 +203,7 @@ def test_in_firefox(firefox, address):
     assert [colour == WATER for colour in shown] == [False, True]
 
     firefox.actions.sequence("wheel", "wheel").scroll(x + 50, y, 0, -120).perform()
-    assert 1.2 < box_of("image")["width"] / fitted["width"] < 2.5
+    deadline = time.monotonic() + 60
+    while (zoomed := box_of("image")) == fitted:
+        assert time.monotonic() < deadline
+    assert 1.2 < zoomed["width"] / fitted["width"] < 2.5

@@ -38,6 +38,7 @@ def add_class(page, name):
     page.fill("#new-class", name)
     page.keyboard.press("Enter")
     expect(page.locator("#classes .active .name")).to_have_text(name)
+    expect(page.locator("#viewer")).to_have_attribute("data-tool", "brush")
 
 
 def saved(page):
