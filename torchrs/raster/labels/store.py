@@ -40,7 +40,9 @@ class LabelStore:
     ) -> None:  # fmt: skip
         self.path = Path(path).resolve()
         if Path(path).suffix.lower() != ".gpkg":
-            raise TorchrsError(f"Labels are saved to a GeoPackage, so the name of the new file {path} must end in .gpkg.")
+            raise TorchrsError(
+                f"Labels are saved to a GeoPackage, so the name of the new file {path} must end in .gpkg."
+            )
         if not self.path.exists():
             create_empty(self.path, layer, field or "class", grid)
         if self.path.stat().st_size > _LARGE_BYTES:
