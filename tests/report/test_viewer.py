@@ -1,8 +1,7 @@
 """The report in real browsers, driven by their own mouse, wheel and touch input."""
 
 import io
-import shutil
-import socket
+import time
 
 import numpy as np
 import pytest
@@ -43,6 +42,12 @@ def address(folder):
 def image_box(page):
     next_frame(page)
     return page.locator("#image").bounding_box()
+
+
+def after_timers(page):
+    """Leaflet gathers the wheel's turns for 10 ms. A later timer of the same page runs later, however busy it is."""
+    next_frame(page)
+    page.evaluate("new Promise((done) => setTimeout(done, 20))")
 
 
 def place(box, row, col):
@@ -97,10 +102,10 @@ def test_the_wheel_zooms_by_how_far_it_turns_and_the_view_outlasts_resizing(visi
     page.mouse.move(*pointer)
     for _ in range(20):
         page.mouse.wheel(0, -2)
-    page.wait_for_timeout(100)
+    after_timers(page)
     assert 1.05 < image_box(page)["width"] / fitted["width"] < 1.5
     page.mouse.wheel(0, -120)
-    page.wait_for_timeout(100)
+    after_timers(page)
     zoomed = image_box(page)
     assert 1.6 < zoomed["width"] / fitted["width"] < 3
     assert place(zoomed, 10, 60) == pytest.approx(pointer, abs=8)
@@ -174,26 +179,6 @@ def test_outlines_leave_the_image_in_view(visit, folder):
     assert [one == other for one, other in zip(outlined, bare, strict=True)] == [True, True, False]
 
 
-@pytest.fixture
-def firefox(tmp_path):
-    """Playwright drives only its own build of Firefox, so Mozilla's driver does."""
-    marionette = pytest.importorskip("marionette_driver.marionette")
-    path = shutil.which("firefox-esr") or shutil.which("firefox")
-    if path is None:
-        pytest.skip("needs Firefox")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        _, port = free.getsockname()
-    driver = marionette.Marionette(
-        bin=path, port=port, headless=True, workspace=str(tmp_path), gecko_log=str(tmp_path / "gecko.log"),
-        prefs={"network.dns.disabled": True},
-    )  # fmt: skip
-    try:
-        driver.start_session()
-        yield driver
-    finally:
-        driver.cleanup()
-
-
 def test_in_firefox(firefox, address):
     firefox.set_window_rect(width=1366, height=900)
     firefox.navigate(address)
@@ -218,4 +203,7 @@ def test_in_firefox(firefox, address):
     assert [colour == WATER for colour in shown] == [False, True]
 
     firefox.actions.sequence("wheel", "wheel").scroll(x + 50, y, 0, -120).perform()
-    assert 1.2 < box_of("image")["width"] / fitted["width"] < 2.5
+    deadline = time.monotonic() + 60
+    while (zoomed := box_of("image")) == fitted:
+        assert time.monotonic() < deadline
+    assert 1.2 < zoomed["width"] / fitted["width"] < 2.5

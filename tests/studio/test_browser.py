@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsers import PHONE, drag, next_frame, touch
+from browsers import LAPTOP, PHONE, drag, next_frame, touch
 from labelling import features
-from report.test_viewer import firefox  # noqa: F401
 from scenes import NAMES, read_raster, stripes, write_raster
 
 from torchrs.api.labelling import Settings
@@ -39,6 +38,7 @@ def add_class(page, name):
     page.fill("#new-class", name)
     page.keyboard.press("Enter")
     expect(page.locator("#classes .active .name")).to_have_text(name)
+    expect(page.locator("#viewer")).to_have_attribute("data-tool", "brush")
 
 
 def saved(page):
@@ -186,7 +186,20 @@ def test_one_finger_paints_and_two_zoom(open_studio):
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
 
 
-def test_in_firefox(serve, start, firefox):  # noqa: F811
+def test_a_hand_on_the_screen_does_not_take_over_a_stroke(open_studio):
+    page = open_studio(LAPTOP | {"has_touch": True}, labels="new.gpkg")
+    add_class(page, "water")
+    page.mouse.move(*at(page, 10, 10))
+    page.mouse.down()
+    page.mouse.move(*at(page, 10, 30))
+    touch(page, (at(page, 40, 60), at(page, 45, 60)))
+    page.mouse.move(*at(page, 10, 50))
+    page.mouse.up()
+    [stroke] = saved(page)
+    assert stroke["shape"].centroid.coords[0] == pytest.approx((500_300, 3_999_900), abs=10)
+
+
+def test_in_firefox(serve, start, firefox):
     firefox.set_window_rect(width=1366, height=900)
     firefox.timeout.implicit = 60
     firefox.navigate(serve(start(class_field="id", settings=Settings("mlc"))).address)

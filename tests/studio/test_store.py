@@ -20,6 +20,7 @@ import torchrs
 from torchrs import TorchrsError
 from torchrs.raster.labels.store import LabelStore
 from torchrs.raster.labels.strokes import brush_stroke, enclosed
+from torchrs.raster.labels.table import connect
 from torchrs.raster.legend import Legend
 
 
@@ -160,6 +161,16 @@ def test_shapes_are_of_the_layers_own_kind(grid, kind):
     assert sum(one["shape"].area for one in parts if one["note"] == "seen") == 160 * 100
 
 
+def test_a_polygon_with_a_unique_and_a_generated_field_can_be_cut(grid):
+    columns = [np.array([7]), np.array(["A1"], object)]
+    shapes = shapely.to_wkb([box(0, 0, 10, 30)])
+    pyogrio.raw.write("own.gpkg", shapes, columns, ["class", "site"], geometry_type="Polygon", crs=CRS)
+    sql("own.gpkg", "CREATE UNIQUE INDEX sites ON own (site)")
+    sql("own.gpkg", "ALTER TABLE own ADD COLUMN twice INTEGER AS (2 * class)")
+    erase(LabelStore("own.gpkg", grid), -2, 10, 14)
+    assert sql("own.gpkg", "SELECT class, site, twice FROM own") == [(7, "A1", 14), (7, None, 14)]
+
+
 def test_classes_keep_their_codes_names_and_colours(grid):
     store = LabelStore("labels.gpkg", grid, "id", legend=Legend.of({3: ""}, {3: "#010203"}))
     assert store.layer.legend.names == NAMES
@@ -200,6 +211,34 @@ def test_what_another_program_saved_is_kept(grid):
     assert (store.outside_changes, store.layer.legend.names) == (1, ("a", "theirs"))
 
 
+def test_names_are_still_written_after_another_program_corrects_a_code(grid):
+    store = new_store(grid, "a", "b")
+    for col, code in [(0, 1), (10, 2), (20, 2)]:
+        paint(store, 0, col, 5, code)
+    with connect(store.path) as database:
+        database.execute("UPDATE labels SET class = 1 WHERE fid = 3")
+    paint(store, 0, 30, 5, 2)
+    store.edit(lambda layer: layer.rename_class(1, "c"))
+    assert [one["name"] for one in features("new.gpkg")] == ["c", "b", "c", "b"]
+
+
+def test_labels_that_another_program_reprojects_stay_in_place(grid):
+    write_vectors("own.gpkg", [box(0, 0, 5, 5)], layer="sites", id=[1])
+    store = LabelStore("own.gpkg", grid)
+    os.remove("own.gpkg")
+    degrees = shapely.geometry.shape(transform_geom(CRS, "EPSG:4326", box(0, 0, 5, 5)))
+    write_vectors("own.gpkg", [degrees], "EPSG:4326", "sites", id=[1])
+    paint(store, 20, 20, 5, 1)
+    assert store.layer.labels[1].in_pixels.bounds == pytest.approx((0, 0, 5, 5), abs=1e-3)
+    assert np.argwhere(labelled("own.gpkg"))[[0, -1]].tolist() == [[0, 0], [24, 24]]
+
+
+def test_a_layer_that_wrongly_claims_degrees_is_placed_as_classify_places_it(grid):
+    write_vectors("own.gpkg", [box(0, 0, 5, 5)], "EPSG:4326", id=[1])
+    paint(LabelStore("own.gpkg", grid), 20, 20, 5, 1)
+    assert np.argwhere(labelled("own.gpkg"))[[0, -1]].tolist() == [[0, 0], [24, 24]]
+
+
 def test_a_change_in_the_middle_of_a_save_is_kept(grid):
     store = new_store(grid, "a")
 
@@ -233,13 +272,31 @@ def test_a_file_that_was_removed_or_replaced_is_left_so(grid, content):
     assert (path.read_bytes() if path.exists() else None) == content
 
 
-def test_a_kill_in_the_middle_of_a_save_leaves_the_last_edit(grid):
+def test_no_other_program_can_write_during_a_save(grid):
+    store = new_store(grid, "a")
+    script = "import sqlite3; sqlite3.connect('new.gpkg', timeout=0).execute('BEGIN IMMEDIATE')"
+
+    def plan(layer):
+        assert "locked" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+        return layer.add_class("b")
+
+    store.edit(plan)
+    assert store.layer.legend.names == ("a", "b")
+
+
+@pytest.mark.parametrize("other_bytes", [0, 40 << 20])
+def test_a_kill_in_the_middle_of_a_save_leaves_the_last_edit(grid, other_bytes):
+    sql("labels.gpkg", f"CREATE TABLE other AS SELECT zeroblob({other_bytes})")
     script = """
 import os, shapely, torchrs
 from torchrs.raster.labels import store, table
 labels = store.LabelStore("labels.gpkg", torchrs.open_scene("scene.tif").grid, "id")
 labels.edit(lambda layer: layer.paint(shapely.box(0, 50, 4, 54), 3))
-table.LayerTable.note_change = lambda *_: os.kill(os.getpid(), 9)
+def die(self, _):
+    # More than SQLite keeps in memory, so that the file is half written.
+    self._database.execute("CREATE TABLE spill AS SELECT zeroblob(8000000)")
+    os.kill(os.getpid(), 9)
+table.LayerTable.note_change = die
 labels.edit(lambda layer: layer.delete_class(3))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9

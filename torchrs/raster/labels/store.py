@@ -1,24 +1,27 @@
 """Labels that are being edited. Each edit is saved at once to a GeoPackage, and can be undone."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pyogrio
+import shapely
 
 from torchrs.core.errors import TorchrsError
-from torchrs.core.files import PathLike, replacing
-from torchrs.raster.datasets import ignoring
+from torchrs.core.files import PathLike
 from torchrs.raster.grid import Grid
 from torchrs.raster.labels.attributes import choose_field
+from torchrs.raster.labels.editable import create_empty
 from torchrs.raster.labels.layer import Change, LabelLayer, Placement
-from torchrs.raster.labels.table import LayerTable, connect, stamp, transaction
+from torchrs.raster.labels.table import POLYGON_KINDS, LayerTable, connect, layer_names, stamp, transaction
 from torchrs.raster.legend import Legend
-from torchrs.raster.shapes import read_features
+from torchrs.raster.shapes import Features, read_features, trusted_crs
 
+log = logging.getLogger("torchrs")
 _UNDO_STEPS = 500
+_LARGE_BYTES = 100 << 20
 
 
 class LabelStore:
@@ -38,30 +41,29 @@ class LabelStore:
         self.path = Path(path).resolve()
         if Path(path).suffix.lower() != ".gpkg":
             raise TorchrsError(
-                f"Labels are saved to a GeoPackage, so {path} must end in .gpkg. Name a new file, or convert polygons"
-                " with: ogr2ogr labels.gpkg FILE"
+                f"Labels are saved to a GeoPackage, so the name of the new file {path} must end in .gpkg."
             )
         if not self.path.exists():
-            _create(self.path, layer or "labels", field or "class", grid)
+            create_empty(self.path, layer, field or "class", grid)
+        if self.path.stat().st_size > _LARGE_BYTES:
+            log.warning(f"Each edit saves all of {path}, which is large. Labels in a file of their own save faster.")
         with connect(self.path) as database:
             # Reading also rolls back any transaction that a kill cut short.
-            layers = [name for (name,) in database.execute("SELECT table_name FROM gpkg_geometry_columns")]
+            layers = layer_names(database)
         features = read_features(self.path, layer, grid)
         self.layer_name = layer or layers[0]
         self.field = choose_field(features.attributes, field, path)
         self.outside_changes = 0
-        self._placement = Placement(grid, features.crs)
+        self._placement = _placement_of(features, grid)
         self._lock = threading.Lock()
         self._undoing: deque[Change] = deque(maxlen=_UNDO_STEPS)
         self._redoing: deque[Change] = deque()
         self._stamp = stamp(self.path)
         with connect(self.path) as database:
             table = LayerTable(database, self.layer_name)
-            if table.kind not in ("POLYGON", "MULTIPOLYGON", "GEOMETRY"):
-                raise TorchrsError(
-                    f"The layer {self.layer_name} of {path} cannot hold polygons. Make one that can with:"
-                    " ogr2ogr -nlt GEOMETRY labels.gpkg FILE"
-                )
+            if table.kind not in POLYGON_KINDS:
+                raise TorchrsError(f"The layer {self.layer_name} of {path} cannot hold polygons.")
+            self._crs_definition = table.crs_definition()
             self.layer = LabelLayer(table, self.field, self._placement, legend or Legend(), None)
         if legend and legend.codes:
             wanted = self.layer.legend
@@ -115,6 +117,10 @@ class LabelStore:
         return LabelLayer(table, self.field, self._placement, Legend(), self.layer)
 
     def _take_in(self, table: LayerTable) -> None:
+        if table.crs_definition() != self._crs_definition:
+            grid = self._placement.grid
+            self._placement = _placement_of(read_features(self.path, self.layer_name, grid), grid)
+            self._crs_definition = table.crs_definition()
         found = self._read(table)
         if not found.same_as(self.layer):
             self.layer = found
@@ -139,16 +145,7 @@ class LabelStore:
         return None if after.same_as(before) else after.change_to(before)
 
 
-def _create(path: Path, layer: str, field: str, grid: Grid) -> None:
-    """An empty layer with a field for the code of each polygon's class, and one for its name."""
-    fields = {field: np.empty(0, np.int32), "label" if field.casefold() == "name" else "name": np.empty(0, object)}
-    # Plain pictures have no CRS, and pyogrio warns of it.
-    with replacing(path, overwrite=False) as partial, ignoring(UserWarning):
-        try:
-            pyogrio.raw.write(
-                partial, np.empty(0, object), list(fields.values()), list(fields), layer=layer, driver="GPKG",
-                geometry_type="Polygon", crs=grid.crs.to_wkt() if grid.crs else None,
-                dataset_options={"VERSION": "1.2"},
-            )  # fmt: skip
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise TorchrsError(f"Cannot write {path}: {error}") from error
+def _placement_of(features: Features, grid: Grid) -> Placement:
+    """Where `classify` takes these features to lie."""
+    bounds = shapely.total_bounds(features.geometries) if len(features.geometries) else np.zeros(4)
+    return Placement(grid, trusted_crs(features, tuple(bounds), grid))

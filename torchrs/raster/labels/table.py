@@ -16,8 +16,7 @@ from torchrs.core.files import replacing
 from torchrs.raster.legend import Legend
 
 Row = dict[str, Any]
-# A larger file takes too long to copy for each edit.
-_MOST_COPIED_BYTES = 32 << 20
+POLYGON_KINDS = ("POLYGON", "MULTIPOLYGON", "GEOMETRY")
 _WAIT_SECONDS = 2
 # The numbers in the box of a geometry's header, by the three bits that tell its kind.
 _BOX_NUMBERS = (0, 4, 6, 6, 8)
@@ -69,7 +68,7 @@ def connect(path: Path) -> Iterator[sqlite3.Connection]:
                 database.create_function(name, 1, partial(_bound, position))
             yield database
     except sqlite3.Error as error:
-        raise TorchrsError(f"Cannot use {path} as a GeoPackage of labels: {error}.") from error
+        raise TorchrsError(f"Cannot use {path.name} as a GeoPackage of labels: {error}.") from error
 
 
 @contextmanager
@@ -77,27 +76,38 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection whose changes reach the disk all at once when the block ends, or not at all.
 
     They are made in a copy, since a kill within SQLite's own transaction leaves a journal that stops GDAL from
-    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so is a large one,
-    and any on Windows, where a file that is open cannot be replaced.
+    reading. A file with a write-ahead log, as while QGIS edits it, must be changed in place, and so must any on
+    Windows, where a file that is open cannot be replaced.
     """
     with connect(path) as original:
         original.execute("BEGIN IMMEDIATE")
         (journal,) = original.execute("PRAGMA journal_mode").fetchone()
-        if journal == "wal" or os.name == "nt" or path.stat().st_size > _MOST_COPIED_BYTES:
+        if journal == "wal" or os.name == "nt":
             yield original
             original.execute("COMMIT")
             return
         if not os.access(path, os.W_OK):
             raise TorchrsError(f"{path} is read-only.")
         copied = stamp(path)
-        with replacing(path, overwrite=True) as copy:
-            shutil.copy(path, copy)
+        # Closing any handle of a file ends the process's locks on it, so this one stays open until it is replaced.
+        with path.open("rb") as source, replacing(path, overwrite=True) as copy:
+            with copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            shutil.copymode(path, copy)
             with connect(copy) as database:
                 database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
                 yield database
                 database.execute("COMMIT")
             if stamp(path) != copied:
                 raise TorchrsError(f"Another program changed {path} just now. Try again.")
+
+
+def layer_names(database: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in database.execute("SELECT table_name FROM gpkg_geometry_columns")]
+
+
+def _has_table(database: sqlite3.Connection, name: str) -> bool:
+    return database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone() is not None
 
 
 def _quoted(name: str) -> str:
@@ -128,6 +138,19 @@ class LayerTable:
         self.geometry, self.kind, self._srs_id, self._heights = found
         self.fields = {column: kind for column, kind, _, _ in columns if column not in (self.key, self.geometry)}
         self._required = [column for column, _, _, is_required in columns if is_required and column in self.fields]
+        query = 'SELECT part.name FROM pragma_index_list(?) AS own, pragma_index_info(own.name) AS part WHERE "unique"'
+        query += " GROUP BY own.name HAVING count(*) = 1"
+        self._unique = [column for (column,) in database.execute(query, [name]) if column in self.fields]
+
+    def crs_definition(self) -> tuple[Any, ...] | None:
+        query = "SELECT * FROM gpkg_spatial_ref_sys WHERE srs_id = ?"
+        return self._database.execute(query, [self._srs_id]).fetchone()
+
+    def has_curves(self) -> bool:
+        if not _has_table(self._database, "gpkg_extensions"):
+            return False
+        query = "SELECT 1 FROM gpkg_extensions WHERE table_name = ? AND extension_name LIKE 'gpkg_geom_%'"
+        return self._database.execute(query, [self._name]).fetchone() is not None
 
     def is_text(self, field: str) -> bool:
         return self.fields[field].startswith(("TEXT", "VARCHAR"))
@@ -135,6 +158,10 @@ class LayerTable:
     def blank_row(self) -> Row:
         """The least that a new row needs."""
         return {field: "" if self.is_text(field) else 0 for field in self._required}
+
+    def duplicate(self, row: Row) -> Row:
+        """A row without the values that no other row may share."""
+        return row | dict.fromkeys(self._unique)
 
     def encode(self, geometry: shapely.Geometry) -> bytes:
         if self.kind == "MULTIPOLYGON":
@@ -145,8 +172,10 @@ class LayerTable:
 
     def rows(self) -> dict[int, Row]:
         """Every row by its key, with its values as SQLite has them."""
-        cursor = self._database.execute(f"SELECT * FROM {self._table} ORDER BY {_quoted(self.key)}")
-        names = [column[0] for column in cursor.description]
+        # Generated columns are not among these, and cannot be written.
+        names = [self.key, self.geometry, *self.fields]
+        columns = ", ".join(map(_quoted, names))
+        cursor = self._database.execute(f"SELECT {columns} FROM {self._table} ORDER BY {_quoted(self.key)}")
         rows = (dict(zip(names, values, strict=True)) for values in cursor)
         return {row.pop(self.key): row for row in rows}
 
@@ -172,7 +201,7 @@ class LayerTable:
 
     def classes(self, field: str) -> Legend:
         """The classes that are stored beside the layer, used or not."""
-        if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'torchrs_classes'").fetchone():
+        if not _has_table(self._database, "torchrs_classes"):
             return Legend()
         query = "SELECT code, name, colour FROM torchrs_classes WHERE layer = ? AND field = ? ORDER BY code"
         rows = self._database.execute(query, [self._name, field]).fetchall()
