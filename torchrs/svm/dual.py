@@ -54,9 +54,17 @@ def _table(samples: KernelTable, problems: Problems, tol: float) -> tuple[Tensor
 
 
 def solve(
-    samples: KernelTable, problems: Problems, tol: float, max_steps: int = MAX_STEPS, alpha: Tensor | None = None
+    samples: KernelTable,
+    problems: Problems,
+    tol: float,
+    max_steps: int = MAX_STEPS,
+    alpha: Tensor | None = None,
+    residual: Tensor | None = None,
 ) -> Solution:
-    """Solve the problems, from a feasible `alpha` if one is given. Biases are for the centred samples."""
+    """Solve the problems, from a feasible `alpha` if one is given. Biases are for the centred samples.
+
+    A caller who knows the start's (batch, variables) `residual` saves computing it. It is updated in place.
+    """
     table, kernel = _table(samples, problems, tol)
     index, sign, bounds, gamma = problems
     limits = sign * bounds
@@ -64,7 +72,9 @@ def solve(
     duals = Duals(
         index, low=limits.clamp(max=0), high=limits.clamp(min=0), beta=beta, residual=sign.clone(), gamma=gamma
     )
-    if alpha is not None:
+    if residual is not None:
+        duals = duals._replace(residual=residual)
+    elif alpha is not None:
         if _needs_float64(samples, duals, tol).any():
             _recompute_residuals(duals, sign, samples.exact, samples.kernel)
         else:

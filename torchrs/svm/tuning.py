@@ -13,6 +13,7 @@ from torchrs.core.errors import TorchrsError, check_positive
 from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
 from torchrs.core.progress import show_progress
 from torchrs.svm import multiclass
+from torchrs.svm.halving import halve, is_large
 from torchrs.svm.kernels import resolve_gamma
 from torchrs.svm.multiclass import Training
 from torchrs.svm.svc import SVC, SupportVectorClassifier
@@ -74,6 +75,30 @@ class TunedSVC(SupportVectorClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, then train on all samples. Samples of one of the `groups` are always in the same fold."""
+        training, splits = self._start_search(X, y, sample_weight, groups)
+        with show_progress(self.verbose):
+            self.cv_scores_ = self._cross_validate(training, splits, to_weights(sample_weight, training.samples.data))
+            best = best_on_grid(self.cv_scores_)
+            self.best_params_ = self._candidate(*best)
+            self._train(training, **self.best_params_)
+        self.best_score_ = float(self.cv_scores_[best])
+        return self
+
+    def _choose(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> dict[str, float]:
+        """C and gamma alone, without the work that only exact scores for the whole grid need."""
+        training, splits = self._start_search(X, y, None, groups)
+        if not splits or not is_large(training):
+            scores = self._cross_validate(training, splits, torch.ones_like(training.weights), skip_stalled=True)
+            return self._candidate(*best_on_grid(scores))
+        # With each class's samples together, a pair of classes reads the shared distances in two runs.
+        by_class = to_numpy(training.machines.order)
+        groups = None if groups is None else groups[by_class]
+        training, splits = self._start_search(X[by_class], y[by_class], None, groups)
+        best = halve(training, splits, groups, self.Cs_.tolist(), self._kernel_gammas, self.tol, self._max_steps)
+        return self._candidate(*best)
+
+    def _start_search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Training, list[Split]]:
+        """Check the input, and settle the grid and the folds."""
         Cs = _values("Cs", DEFAULT_CS if self.Cs is None else self.Cs)
         for C in Cs:
             check_positive("Each of Cs", C)
@@ -86,23 +111,25 @@ class TunedSVC(SupportVectorClassifier):
             gammas = [resolve_gamma(gamma, features) for gamma in _values("gammas", self.gammas)]
         self.Cs_ = np.array(Cs, float)
         self.gammas_ = np.array(gammas)
+        return training, resolve_splits(self.cv, to_numpy(training.machines.labels), to_numpy(groups))
 
-        splits = resolve_splits(self.cv, to_numpy(training.machines.labels), to_numpy(groups))
-        with show_progress(self.verbose):
-            self.cv_scores_ = self._cross_validate(training, splits, to_weights(sample_weight, features))
-            best_C, best_gamma = best_on_grid(self.cv_scores_)
-            self._train(training, Cs[best_C], gammas[best_gamma])
-        self.best_params_ = {"C": self.C_, "gamma": gammas[best_gamma]}
-        self.best_score_ = float(self.cv_scores_[best_C, best_gamma])
-        return self
+    def _candidate(self, row: int, column: int) -> dict[str, float]:
+        return {"C": float(self.Cs_[row]), "gamma": float(self.gammas_[column])}
 
-    def _cross_validate(self, training: Training, splits: list[Split], weights: Tensor) -> np.ndarray:
+    @property
+    def _kernel_gammas(self) -> list[float]:
+        return [1.0] * len(self.gammas_) if self.kernel == "linear" else self.gammas_.tolist()
+
+    def _cross_validate(
+        self, training: Training, splits: list[Split], weights: Tensor, skip_stalled: bool = False
+    ) -> np.ndarray:
         """(Cs, gammas) the weighted accuracy, averaged over the splits."""
         if not splits:
             return np.full((len(self.Cs_), len(self.gammas_)), np.nan)
-        gammas = [1.0] * len(self.gammas_) if self.kernel == "linear" else self.gammas_.tolist()
+        Cs = self.Cs_.tolist()
+        gammas = self._kernel_gammas
         scores = []
-        for rows, decisions in grid_decisions(training, splits, self.Cs_.tolist(), gammas, self.tol, self._max_steps):
+        for rows, decisions in grid_decisions(training, splits, Cs, gammas, self.tol, self._max_steps, skip_stalled):
             winners = multiclass.winners(decisions.flatten(1), len(self.classes_), self.multiclass)
             truth = training.machines.labels[rows]
             correct = winners.view(decisions.shape[1:]) == truth[:, None]
@@ -113,9 +140,9 @@ class TunedSVC(SupportVectorClassifier):
 
 
 def tune(estimator: SVC, X: Any, y: Any, groups: Any = None, *, fixed: Collection[str] = ()) -> dict[str, Any]:
-    """The C and gamma that `TunedSVC` chooses, for `estimator.set_params`. Those named in `fixed` are left alone.
+    """C and gamma from `TunedSVC`'s grid, for `estimator.set_params`. Those named in `fixed` are left alone.
 
-    The search is on at most about 10,000 samples, since it costs over a hundred fits.
+    The search is on at most about 10,000 samples. A large one drops its worst candidates after each fold.
     """
     wanted = {"C", "gamma"} - set(fixed)
     if not wanted:
@@ -131,8 +158,9 @@ def tune(estimator: SVC, X: Any, y: Any, groups: Any = None, *, fixed: Collectio
         groups = np.asarray(to_numpy(groups))[rows]
     Cs = None if "C" in wanted else [C]
     gammas = None if "gamma" in wanted else [gamma]
-    search = TunedSVC(Cs, gammas, **options).fit(np.asarray(to_numpy(X))[rows], y[rows], groups=groups)
-    return {name: value for name, value in search.best_params_.items() if name in wanted}
+    with show_progress(estimator.verbose):
+        best = TunedSVC(Cs, gammas, **options)._choose(np.asarray(to_numpy(X))[rows], y[rows], groups)
+    return {name: value for name, value in best.items() if name in wanted}
 
 
 def _values(name: str, values: Any) -> list[Any]:

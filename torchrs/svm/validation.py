@@ -11,9 +11,10 @@ from torchrs.core.arrays import to_tensor
 from torchrs.core.folds import Split
 from torchrs.core.memory import chunks, table_budget
 from torchrs.core.progress import job
-from torchrs.svm.dual import MAX_STEPS, Problems, Solution, decide, solve, warn_unconverged
+from torchrs.svm.dual import MAX_STEPS, Problems, Solution
 from torchrs.svm.kernels import KernelTable
 from torchrs.svm.multiclass import VARIABLE_BYTES, Training
+from torchrs.svm.path import decide_path, solve_path
 
 
 class HeldOut(NamedTuple):
@@ -31,39 +32,23 @@ def solve_held_out(
     max_steps: int = MAX_STEPS,
     Cs: Sequence[float] = (1.0,),
     on_solved: Callable[[int], None] = lambda count: None,
+    skip_stalled: bool = False,
 ) -> HeldOut:
     """Solve a batch of problems, and evaluate each at its own held-out rows.
 
     Args:
         problems: they must leave out their `tests`, or give them a bound of 0.
         tests: (batch, tests) rows of the samples, padded at the end with -1.
-        Cs: factors on the bounds. The batch is solved for each, in rising order and from the last solution.
-        on_solved: is called after each C, with the number of problems just solved.
+        Cs, on_solved, skip_stalled: as in `solve_path`.
     """
-    solved: dict[int, Solution] = {}
-    previous = None
-    for position in sorted(range(len(Cs)), key=lambda position: Cs[position]):
-        start = None
-        if previous is not None:
-            start = _warm_start(solved[previous].alpha, problems.bounds, Cs[previous], Cs[position])
-        scaled = problems._replace(bounds=problems.bounds * Cs[position])
-        solved[position] = solve(samples, scaled, tol, max_steps, start)
-        warn_unconverged(solved[position].converged)
-        on_solved(len(problems.gamma))
-        previous = position
-    solutions = [solved[position] for position in range(len(Cs))]
-    # The last problems have the largest bounds, so their precision serves all the solutions.
-    return HeldOut(solutions, decide(samples, scaled, solutions, tests, tol))
+    solutions = solve_path(samples, problems, Cs, tol, max_steps, on_solved, skip_stalled)
+    return HeldOut(solutions, decide_path(samples, problems, Cs, solutions, tests, tol))
 
 
-def _warm_start(alpha: Tensor, unit_bounds: Tensor, old_C: float, new_C: float) -> Tensor:
-    """A start for a larger C: alpha scaled up where most support vectors are at their bounds, else as it is."""
-    is_support = alpha > 0
-    at_bound = alpha == unit_bounds * old_C
-    mostly_bounded = 2 * (at_bound & is_support).sum(1, keepdim=True) > is_support.sum(1, keepdim=True)
-    bounds = unit_bounds * new_C
-    scaled = torch.where(at_bound, bounds, (alpha * (new_C / old_C)).minimum(bounds))
-    return torch.where(mostly_bounded, scaled, alpha)
+def pack(rows: Tensor, chosen: Tensor) -> Tensor:
+    """The `chosen` ones of (batch, any) rows, in their order and padded at the end with -1."""
+    chosen_first = chosen.argsort(dim=1, descending=True, stable=True)[:, : int(chosen.sum(1).max())]
+    return rows.where(chosen, -1).gather(1, chosen_first)
 
 
 def pad_tests(splits: Sequence[Split], device: torch.device) -> Tensor:
@@ -81,6 +66,7 @@ def grid_decisions(
     gammas: Sequence[float],
     tol: float,
     max_steps: int,
+    skip_stalled: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield the (trials, tests) rows of `pad_tests`, and the (machines, trials, Cs, tests) decisions at them.
 
@@ -111,7 +97,9 @@ def grid_decisions(
                 index, sign, real = machines.members(machine)
                 bounds = split_weights[split[:, None], index] * real
                 problems = Problems(index, sign, bounds, trial_gammas[chunk.start + trial])
-                held_out = solve_held_out(samples, problems, tests[split], tol, max_steps, Cs, report_solved)
+                held_out = solve_held_out(
+                    samples, problems, tests[split], tol, max_steps, Cs, report_solved, skip_stalled
+                )
                 decisions[machine, trial] = held_out.decisions.float()
                 del held_out
             yield tests[trial_splits[chunk]], decisions
@@ -133,12 +121,9 @@ def out_of_fold_decisions(samples: KernelTable, problems: Problems, fold: Tensor
         trials = Problems(*(torch.cat([field] * copies) for field in problems))
         trials = trials._replace(bounds=trials.bounds * ~held)
 
-        most_held = int(held.sum(1).max())
-        held_first = held.argsort(dim=1, descending=True, stable=True)[:, :most_held]
-        is_test = held.gather(1, held_first)
-        tests = trials.members.gather(1, held_first).where(is_test, -1)
+        tests = pack(trials.members, held)
         values = solve_held_out(samples, trials, tests, tol, max_steps).decisions[:, 0]
         trial, variable = held.nonzero().unbind(1)
         problem = trial % len(folds)
-        decisions[problem, variable] = values[is_test]
+        decisions[problem, variable] = values[tests >= 0]
     return decisions
