@@ -17,7 +17,8 @@ import torchrs
 from torchrs import TorchrsError
 from torchrs.cli import commands
 
-JOBS = {name: name for name in commands.list_commands(None)}
+# The studio is a server, and no function.
+JOBS = {name: name for name in commands.list_commands(None) if name != "studio"}
 JOBS |= {"features": "write_features", "buildings": "extract_buildings", "report": "write_report"}
 PRINTING = {"as_json", "as_csv", "more_images"}
 # What only a program can hand over, and the demo's choice of method.
