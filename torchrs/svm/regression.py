@@ -99,7 +99,10 @@ class KernelRidge(KernelRegression):
         gram = pairwise(centres, centres).sqrt_().mul_(-self.gamma_).exp_().double()
         gram.diagonal().add_(self.ridge)
         targets = torch.nn.functional.one_hot(labels, classes).double() - 1 / classes
-        weights = torch.cholesky_solve(targets, torch.linalg.cholesky(gram))
+        # The matrix is symmetric, and its transpose has the layout in which it is factored and used without a copy.
+        factor = torch.linalg.cholesky(gram.T, out=gram.T)
+        halfway = torch.linalg.solve_triangular(factor, targets, upper=False)
+        weights = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
         self.centres_ = to_numpy(centres).copy()
         self.weights_ = to_numpy(self.sharpness * weights.T.float().contiguous())
         self.offsets_ = np.zeros(classes, np.float32)
