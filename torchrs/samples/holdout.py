@@ -1,7 +1,7 @@
 """Which samples validation holds out together, and how far it keeps the training samples from them.
 
 A held-out pixel should be as hard as a pixel of the map. So it should lie about as far from the training samples as
-the map's pixels do (Mila et al., 2022).
+the map's pixels do, which is known as nearest-neighbour distance matching.
 """
 
 from dataclasses import dataclass
