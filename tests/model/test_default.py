@@ -1,5 +1,8 @@
 """The default model's map: what it keeps, and that it is the same however it is made."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -309,3 +312,13 @@ def test_a_mosaic_and_bounds_are_scenes_like_any_other():
     _, part = torchrs.classify("wide.tif", "labels.tif", bounds=box(0, 0, *TRUTH.shape).bounds)
     np.testing.assert_array_equal(mosaic, whole)
     np.testing.assert_array_equal(part, whole)
+
+
+def test_training_does_not_import_the_compiler_of_pytorch():
+    """It would double the time of a command on a small scene."""
+    program = (
+        "import sys, numpy, torchrs; labels = numpy.ones((20, 20), 'uint8'); labels[10:] = 2;"
+        "torchrs.classify(labels + numpy.random.default_rng(0).normal(size=(3, 20, 20)), labels, device='cpu');"
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

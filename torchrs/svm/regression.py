@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
@@ -211,19 +212,22 @@ def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: fl
     basis = _inverse_root(bound)
     columns = (with_ones @ basis).T.contiguous()
     penalty = basis.T * penalties @ basis
-    position = design.new_zeros(classes, len(basis))
 
-    def loss() -> Tensor:
+    def unpacked(flat: np.ndarray) -> Tensor:
+        return to_tensor(flat, design.device, torch.float32).view(classes, -1)
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        position = unpacked(flat)
         log_shares = (position @ columns).log_softmax(0)
         pull = position @ penalty
         # The floor keeps subnormal numbers, which are slow, out of the product.
         errors = log_shares.clamp(min=-30).exp_().sub_(targets)
-        position.grad = torch.addmm(pull, errors, columns.T)
-        return (position * pull).sum() / 2 - (log_shares * targets).sum()
+        gradient = torch.addmm(pull, errors, columns.T)
+        value = (position * pull).sum() / 2 - (log_shares * targets).sum()
+        return float(value), to_numpy(gradient.double()).ravel()
 
-    optimiser = torch.optim.LBFGS(
-        [position], max_iter=_ITERATIONS, history_size=10, tolerance_change=1e-3, line_search_fn="strong_wolfe"
-    )
-    optimiser.step(loss)
-    coefficients = basis @ position.T
+    # PyTorch's own optimisers would first import its compiler, which takes longer than the whole fit.
+    options = {"maxiter": _ITERATIONS, "ftol": 1e-6}
+    best = minimize(loss, np.zeros(classes * len(basis)), jac=True, method="L-BFGS-B", options=options).x
+    coefficients = basis @ unpacked(best).T
     return coefficients[:-1], coefficients[-1].clone()
