@@ -97,17 +97,20 @@ def predict(
     geotiff = GeoTiffOptions(creation_options or {}, cog, overwrite)
     run = Run(device, tile_size, resume, scheduler)
     reporting = Reporting(report, rgb, command, output, overwrite)
+
+    def prepared(options: MapOptions) -> Model:
+        """The model, loaded if it is a path, and finished as this run asks."""
+        trained = model if isinstance(model, Model) else load(model)
+        options.check_method(trained.method, trained.estimator.TAGS)
+        return _with_min_area(_with_smoothing(trained, smooth, params, seed), min_area, connectivity)
+
     inputs = model.sources if isinstance(model, Model) else own_files(model)
     if output is not None and is_folder(output):
         many = FolderJob(scene, Folders(output, proba, confidence, report), reading, inputs, format or "tif")
         # Each scene's own files take the place of the first one's.
         options = MapOptions(*many.first_files, alpha, geotiff, run, simplify)
         with limits(threads, memory):
-            return many.run(
-                _with_min_area(_prepared(model, options, smooth, params, seed), min_area, connectivity),
-                options,
-                reporting,
-            )
+            return many.run(prepared(options), options, reporting)
 
     refuse_unused("unless the output is a folder. The ending of a file's name gives its format", format=format)
     options = MapOptions(output, proba, confidence, alpha, geotiff, run, simplify)
@@ -117,7 +120,7 @@ def predict(
             refuse_unused("for a lazy map, whose threads are Dask's", threads=threads)
         with reporting.claim(opened, options.paths, [*opened.files, *inputs]):
             announce_device(run.describe(opened))
-            trained = _with_min_area(_prepared(model, options, smooth, params, seed), min_area, connectivity)
+            trained = prepared(options)
             return reporting.map_and_report(trained, trained.bands.match(opened), options)
 
 
@@ -131,12 +134,8 @@ def _with_min_area(model: Model, min_area: str | None, connectivity: int | None)
     return replace(model, min_area=smallest, validation=None)
 
 
-def _prepared(
-    model: Model | PathLike, options: MapOptions, smooth: str | None, params: Parameters | None, seed: int
-) -> Model:
-    """The model, loaded if it is a path, with the smoothing that is asked for."""
-    trained = model if isinstance(model, Model) else load(model)
-    options.check_method(trained.method, trained.estimator.TAGS)
+def _with_smoothing(trained: Model, smooth: str | None, params: Parameters | None, seed: int) -> Model:
+    """The model with the smoothing that is asked for."""
     if smooth is None and not params and not seed:
         return trained
     if smooth is None and trained.smoother is not None:

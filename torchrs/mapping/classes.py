@@ -127,9 +127,10 @@ class TileClassifier:
         pipeline = self.model.pipeline
         places = None if count == valid.numel() else valid.flatten().nonzero()[:, 0]
         # Bands that go straight to the estimator are converted there, a chunk at a time.
-        planes = (
-            pipeline.stack.apply_part(image.float(), mask, crop, origin) if pipeline.stack.steps else image[:, *crop]
-        )
+        if pipeline.stack.steps:
+            planes = pipeline.stack.apply_part(image.float(), mask, crop, origin)
+        else:
+            planes = image[:, *crop]
         features = planes.flatten(1) if places is None else planes.float().flatten(1).index_select(1, places)
         found = pipeline.classify(features.T, self.needs_probabilities)
 

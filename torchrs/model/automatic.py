@@ -90,9 +90,16 @@ def fit_automatic(
         return KernelRidge(device=str(device)).fit(features[centres] / scale, samples.y[centres])
 
     priors = _priors(holdout)
-    offsets = share_offsets(holdout, codes)
-    usual = priors[0].usual, priors[1].usual, tuple(offsets.tolist())
-    context = Context(pyramid, to_numpy(scale), fit_context(everyone), *usual, (True,) * len(codes))
+    bands_prior, context_prior, _ = priors
+    context = Context(
+        pyramid,
+        to_numpy(scale),
+        fit_context(everyone),
+        bands_weight=bands_prior.usual,
+        weight=context_prior.usual,
+        offsets=tuple(share_offsets(holdout, codes).tolist()),
+        clear=(True,) * len(codes),
+    )
     strengths = _COARSE_STRENGTHS if _is_coarse(samples.scene.grid) else _STRENGTHS
     smoothers = [MRF(strength) if strength else None for strength in strengths]
     if not recipe.smoothing.is_open:
@@ -177,7 +184,9 @@ def _weighed(
 
     classes = len(offsets)
     mapped = shares.argmax(0).numpy()
-    right, tested, claimed = (np.bincount(one, minlength=classes) for one in (truth[mapped == truth], truth, mapped))
+    right = np.bincount(truth[mapped == truth], minlength=classes)
+    tested = np.bincount(truth, minlength=classes)
+    claimed = np.bincount(mapped, minlength=classes)
     is_clear = (2 * right >= _CLEAR_F1 * (tested + claimed)) | (tested == 0)
     is_certain = (2 * right >= _CERTAIN_F1 * (tested + claimed)) & (tested > 0)
     return replace(
@@ -197,7 +206,11 @@ def _choose(results: list[HeldOut], trials: Trials) -> int:
     best = 0
     for rival in range(1, len(results)):
         gain = weights @ hits[rival] - weights @ hits[best]
-        is_clear = grouped_p_value(hits[rival], hits[best], weights, trials.groups[own]) < _SIGNIFICANCE
-        if (gain > 0 and is_clear) or (gain >= 0 and best > 0):
+        if best == 0:
+            p_value = grouped_p_value(hits[rival], hits[best], weights, trials.groups[own])
+            wins = gain > 0 and p_value < _SIGNIFICANCE
+        else:
+            wins = gain >= 0
+        if wins:
             best = rival
     return best

@@ -72,9 +72,8 @@ def surveyed_opinions(pipeline: Pipeline, context: Context, survey: Survey, clas
     found = classified(pipeline, pipeline.stack.of_table(bands), classes)
     assert found.shares is not None
     at_nodes = survey.nodes.new_full((len(survey.nodes), len(classes)), _UNKNOWN)
-    at_nodes[:, np.searchsorted(classes, context.estimator.classes_)] = context.node_scores(
-        survey.nodes.to(device)
-    ).cpu()
+    known = np.searchsorted(classes, context.estimator.classes_)
+    at_nodes[:, known] = context.node_scores(survey.nodes.to(device)).cpu()
     scores = survey.corners.blend(at_nodes).T.contiguous().to(device)
     return Opinions(found.winners.where(valid, -1), found.shares, bands.T, scores)
 

@@ -75,9 +75,21 @@ def fit_model(
                 calibration = _also_for_mrf(calibration, trials, [own for own, _ in by_split], bands, offsets)
     if folds and validation is None:
         log.warning("Accuracy is not measured: no class has a second polygon or block of pixels to hold out.")
-    parts = recipe.name, pipeline, codes, samples.legend, bands, counts, validation
-    origin = Origin.of(samples, smoother)
-    return Model(*parts, absolute(samples.files), context, smoother, calibration, origin, min_area)
+    return Model(
+        recipe.name,
+        pipeline,
+        codes,
+        samples.legend,
+        bands,
+        counts,
+        validation,
+        sources=absolute(samples.files),
+        context=context,
+        smoother=smoother,
+        calibration=calibration,
+        origin=Origin.of(samples, smoother),
+        min_area=min_area,
+    )
 
 
 def _also_for_mrf(
