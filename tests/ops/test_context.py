@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
 from torchrs.ops.histogram import histogram_sums
-from torchrs.ops.potts import potts_update
+from torchrs.ops.potts import NEIGHBOURS, Update, potts_updates
+from torchrs.ops.potts.fields import to_field, write_planes
 from torchrs.ops.windows import MAXIMUM, MINIMUM, SUM, window_reduce
 
 
@@ -42,19 +43,44 @@ def test_histogram_sums(body, shape, size, bins):
     np.testing.assert_array_equal(result.cpu(), terms[kinds, counts].sum(2).transpose(2, 0, 1))
 
 
-@pytest.mark.parametrize(
-    ("classes", "rows", "cols", "varying"), [(1, 1, 16, True), (5, 7, 48, True), (37, 3, 32, False)]
-)
-def test_potts_update(body, classes, rows, cols, varying):
+def potts_inputs(classes, rows, cols, varying, count):
     random = np.random.default_rng(0)
-    planes = random.random((9, classes, rows + 1, cols + 3), np.float32)
-    weights = random.random((8, rows, cols) if varying else (8, 1, 1), np.float32)
+    beliefs = random.random((classes, rows, cols), np.float32)
     evidence = -200 - 30 * random.random((classes, rows, cols), np.float32)
-    present = (random.random((rows, cols)) > 0.2).astype(np.float32)
-    expected, inner = planes.copy(), np.s_[..., 1:, 2:-1]
-    expected[0][inner] = present * softmax((evidence + (weights[:, None] * planes[1:][inner]).sum(0)) / 1.7, 0)
+    weights = random.random((8, rows, cols) if varying else 8, np.float32)
+    present = (random.random((1, rows, cols)) > 0.2).astype(np.float32)
+    updates = [Update(*random.integers(2, size=2).tolist(), random.uniform(1, 3)) for _ in range(count)]
+    return [beliefs, evidence, weights, present], updates
 
-    tensor, *others = (torch.tensor(array, device=body) for array in (planes, weights, evidence, present))
-    own, *neighbours = tensor[inner]
-    potts_update(tensor, own, neighbours, *others, 1.7)
-    np.testing.assert_allclose(tensor.cpu(), expected, atol=5e-5)
+
+def updated(arrays, batches, device):
+    tensors = [torch.tensor(array, device=device) for array in arrays]
+    fields = [to_field(tensor) if tensor.ndim > 1 else tensor for tensor in tensors]
+    for updates in batches:
+        potts_updates(*fields, arrays[0].shape[2], updates)
+    return write_planes(fields[0], tensors[0]).cpu().numpy()
+
+
+@pytest.mark.parametrize(
+    ("classes", "rows", "cols", "varying"), [(1, 1, 1, True), (5, 7, 97, True), (3, 4, 31, False), (37, 3, 32, False)]
+)
+def test_potts_updates(body, classes, rows, cols, varying):
+    arrays, updates = potts_inputs(classes, rows, cols, varying, 7)
+    expected, evidence, weights, present = (array.astype(float) for array in arrays)
+    for row_parity, col_parity, temperature in updates:
+        around = windows(expected, 3)
+        pulls = [
+            bond * around[..., 1 + down, 1 + right] for bond, (down, right) in zip(weights, NEIGHBOURS, strict=True)
+        ]
+        shares = present * softmax((evidence + sum(pulls)) / temperature, 0)
+        expected[:, row_parity::2, col_parity::2] = shares[:, row_parity::2, col_parity::2]
+    np.testing.assert_allclose(updated(arrays, [updates], body), expected, atol=5e-5)
+
+
+@pytest.mark.parametrize(("threads", "rows", "count"), [(1, 40, 150), (2, 71, 30), (3, 201, 70), (7, 33, 4)])
+def test_potts_updates_in_strips_equal_those_made_one_by_one(monkeypatch, threads, rows, count):
+    arrays, updates = potts_inputs(3, rows, 20, False, count)
+    arrays[1] /= 100
+    expected = updated(arrays, [[update] for update in updates], "cpu")
+    monkeypatch.setattr("torchrs.ops.potts.cpu.get_num_threads", lambda: threads)
+    np.testing.assert_array_equal(updated(arrays, [updates], "cpu"), expected)

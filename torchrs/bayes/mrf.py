@@ -14,28 +14,33 @@ sure of get their own probabilities back at the end, wherever smoothing has made
 
 import math
 from functools import partial
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchrs.bayes.lattice import COLOURS, NEIGHBOURS, Lattice, Offset
 from torchrs.bayes.lines import HALO as LINES_HALO
 from torchrs.bayes.lines import sure_lines
 from torchrs.bayes.smoothing import Smoother
 from torchrs.core.arrays import Array, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number
-from torchrs.core.memory import chunks
-from torchrs.ops.potts import potts_update
+from torchrs.core.memory import chunks, large_empty
+from torchrs.ops.potts import NEIGHBOURS, Update, potts_updates
+from torchrs.ops.potts.fields import colour_class, to_field, write_planes
 
 # The share of the uniform distribution that is mixed into the probabilities. It bounds what one pixel's evidence
 # can weigh, so that one strength serves calibrated and over-confident classifiers, and exact zeros.
 DOUBT = 0.01
 MAX_HALO = 32
+# The parities of a pixel's row and column in the scene. In this order each parity changes only twice a sweep, so
+# a sweep carries a pixel's influence two pixels at most.
+_COLOURS = ((0, 0), (0, 1), (1, 1), (1, 0))
 _LOW_BITS = 0xFFFFFFFF
+
+Origin = tuple[int, int]
 
 
 class _Schedule(NamedTuple):
@@ -49,22 +54,26 @@ class _Schedule(NamedTuple):
 _SCHEDULES = {"mean-field": _Schedule(15, 3.0, 1.0), "anneal": _Schedule(100, 2.0, 0.25)}
 
 
-def band_contrast(image: Array, valid: Tensor, present: Lattice) -> Tensor:
-    """(colours, neighbours, rows, cols) mean squared differences of the bands between each pixel and its neighbours."""
+def band_contrast(image: Array, valid: Tensor) -> Tensor:
+    """(neighbours, rows, cols) mean squared differences of the bands between each pixel and its neighbours."""
+    rows, cols = valid.shape
     # In float64, so that the sum does not depend on how the bands fall into chunks.
-    total = valid.new_zeros(len(COLOURS), len(NEIGHBOURS), present.rows, present.cols, dtype=torch.float64)
+    total = valid.new_zeros(len(NEIGHBOURS), rows, cols, dtype=torch.float64)
     for some in chunks(len(image), 16 * valid.numel(), valid.device):
-        bands = Lattice(to_tensor(image[some], valid.device, torch.float32).where(valid, 0), present.origin)
-        if not bands.planes.isfinite().all():
+        bands = to_tensor(image[some], valid.device, torch.float32).where(valid, 0)
+        if not bands.isfinite().all():
             raise TorchrsError("image is not finite at some pixels. Mark nodata with `valid`.")
-        for sums, (colour, offset) in zip(total.flatten(0, 1), product(COLOURS, NEIGHBOURS), strict=True):
-            sums += (bands.at(colour, offset) - bands.at(colour)).square_().sum(0, dtype=torch.float64)
+        padded = pad(bands, (1, 1, 1, 1))
+        for sums, (down, right) in zip(total, NEIGHBOURS, strict=True):
+            neighbours = padded.narrow(1, 1 + down, rows).narrow(2, 1 + right, cols)
+            sums += (neighbours - bands).square_().sum(0, dtype=torch.float64)
     return total.div_(len(image)).float()
 
 
-def _doubted(probabilities: Tensor) -> Tensor:
-    """(classes, ...) probabilities with a little of the uniform distribution mixed in."""
-    return probabilities.mul(1 - DOUBT).add_(DOUBT / len(probabilities))
+def _doubted(probabilities: Tensor, classes: int) -> Tensor:
+    """Probabilities with a little of the uniform distribution mixed in."""
+    doubted = large_empty(probabilities.shape, probabilities.dtype, probabilities.device)
+    return torch.mul(probabilities, 1 - DOUBT, out=doubted).add_(DOUBT / classes)
 
 
 def _scramble(keys: Any) -> Any:
@@ -145,10 +154,10 @@ class MRF(Smoother):
         check_number("sweeps", sweeps, 1, 100_000, whole=True)
         return np.geomspace(schedule.hottest, schedule.coldest, sweeps - 1).tolist()
 
-    def _weights(self, image: Any, valid: Tensor, present: Lattice) -> Tensor:
-        """w_ij as (colours, neighbours, rows, cols), or as (colours, neighbours, 1, 1) without edges."""
+    def _weights(self, image: Any, valid: Tensor) -> Tensor:
+        """w_ij as a field of the neighbours, or as (neighbours,) without edges."""
         bonds = [self.strength / math.hypot(*offset) for offset in NEIGHBOURS]
-        weights = present.planes.new_tensor([bonds] * len(COLOURS))[..., None, None]
+        weights = valid.new_tensor(bonds, dtype=torch.float32)
         if not self.edges:
             return weights
         shape = tuple(np.shape(image))
@@ -157,13 +166,13 @@ class MRF(Smoother):
                 f"edges={self.edges} needs an image of shape (bands, {len(valid)}, {valid.shape[1]}); got"
                 f" {'none' if image is None else shape}. Pass the standardised bands, or set edges=0."
             )
-        return weights / (1 + self.edges * band_contrast(image, valid, present))
+        return to_field(weights[:, None, None] / (1 + self.edges * band_contrast(image, valid)))
 
-    def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
+    def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Origin) -> Tensor:
         if not self.keep_lines:
             return self._solve(probabilities, valid, image, origin)
         rows, cols = sure_lines(probabilities, valid).nonzero(as_tuple=True)
-        before = _doubted(probabilities[:, rows, cols])
+        before = _doubted(probabilities[:, rows, cols], len(probabilities))
         smoothed = self._solve(probabilities, valid, image, origin)
         after = smoothed[:, rows, cols]
         line_class = before.argmax(0, keepdim=True)
@@ -171,25 +180,30 @@ class MRF(Smoother):
         smoothed[:, rows, cols] = before.where(weakened, after)
         return smoothed
 
-    def _solve(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Offset) -> Tensor:
+    def _solve(self, probabilities: Tensor, valid: Tensor, image: Any, origin: Origin) -> Tensor:
         """Lower the Potts energy, and overwrite the probabilities with the result."""
-        present = Lattice(valid.float(), origin)
-        beliefs = Lattice(probabilities, origin)
-        updates = {}
-        for colour, weights in zip(COLOURS, self._weights(image, valid, present), strict=True):
-            own = beliefs.at(colour)
-            neighbours = [beliefs.at(colour, offset) for offset in NEIGHBOURS]
-            evidence = _doubted(own).log_()
-            mask = present.at(colour).contiguous()
-            updates[colour] = partial(potts_update, beliefs.planes, own, neighbours, weights, evidence, mask)
+        beliefs = to_field(probabilities)
+        evidence = _doubted(beliefs, len(probabilities)).log_()
+        present = to_field(valid[None].float())
+        run = partial(potts_updates, beliefs, evidence, self._weights(image, valid), present, valid.shape[1])
+        colours = [((row - origin[0]) % 2, (col - origin[1]) % 2) for row, col in _COLOURS]
+        sweeps = [[Update(*colour, temperature) for colour in colours] for temperature in (*self._cooling(), 1.0)]
+        if self.solver == "mean-field":
+            run([update for sweep in sweeps for update in sweep])
+            return write_planes(beliefs, probabilities)
 
-        for sweep, temperature in enumerate(self._cooling()):
-            for colour, update in updates.items():
-                update(temperature)
-                if self.solver == "anneal":
-                    rows, cols = beliefs.positions(colour)
-                    noise = scene_noise(rows, cols, int(self.random_state or 0), sweep)
-                    draw(beliefs.at(colour), noise).mul_(present.at(colour))
-        for update in updates.values():
-            update(1.0)
-        return beliefs.write(probabilities)
+        for number, sweep in enumerate(sweeps[:-1]):
+            for update in sweep:
+                run([update])
+                self._draw_classes(beliefs, present, update, origin, number)
+        run(sweeps[-1])
+        return write_planes(beliefs, probabilities)
+
+    def _draw_classes(self, beliefs: Tensor, present: Tensor, update: Update, origin: Origin, sweep: int) -> None:
+        """Replace the beliefs that an update has set by one class each."""
+        row_parity, col_parity, _ = update
+        own = colour_class(beliefs, row_parity, col_parity)
+        rows = origin[0] + row_parity + 2 * torch.arange(own.shape[1], device=own.device)
+        cols = origin[1] + col_parity + 2 * torch.arange(own.shape[2], device=own.device)
+        noise = scene_noise(rows[:, None], cols, int(self.random_state or 0), sweep)
+        draw(own, noise).mul_(colour_class(present, row_parity, col_parity))

@@ -1,34 +1,45 @@
-"""The update of one colour class of a Potts field, in one pass over memory."""
+"""Updates of a Potts field, each of one colour class of pixels.
+
+A field is float32 (rows + 2, 2, planes, width), with a row of zeros above and below. The pixel at (row, col) has its
+values in [row + 1, col % 2, :, col // 2]. The width is a multiple of `ALIGNMENT`, and each line ends in at least one zero.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
 from torchrs.ops import body
 
-# Rows hold a multiple of this many pixels, so that every pixel is computed by the same vector instructions.
+# Every pixel is then computed by the same vector instructions, wherever a tile begins.
 ALIGNMENT = 16
+# The steps (down, right) to a pixel's neighbours.
+NEIGHBOURS = tuple((down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right)
 
 
-def potts_update(
-    planes: Tensor, own: Tensor, neighbours: Sequence[Tensor], weights: Tensor, evidence: Tensor, present: Tensor,
-    temperature: float,
-) -> None:  # fmt: skip
-    """own = present * softmax over classes of (evidence + sum over n of weights[n] neighbours[n]) / temperature.
+class Update(NamedTuple):
+    """Of the pixels whose row and column have these parities. No two of them are neighbours."""
 
-    Everything is float32.
+    row_parity: int
+    col_parity: int
+    temperature: float
+
+
+def potts_updates(
+    beliefs: Tensor, evidence: Tensor, weights: Tensor, present: Tensor, cols: int, updates: Sequence[Update]
+) -> None:
+    """Make each update in turn, which sets the beliefs of its pixels to
+
+        present * softmax over classes of (evidence + sum over n of weights[n] beliefs of neighbour n) / temperature.
 
     Args:
-        planes: a contiguous tensor.
-        own: a (classes, rows, cols) view of `planes`, dense along its rows. `cols` is a multiple of `ALIGNMENT`.
-        neighbours: eight views with the same shape and strides, none of which overlaps `own`.
-        weights: (8, rows, cols), or (8, 1, 1) if they are the same everywhere.
-        evidence: (classes, rows, cols), finite.
-        present: (rows, cols).
+        beliefs: a contiguous field of the classes.
+        evidence: a field of the classes, finite.
+        weights: a field of the `NEIGHBOURS`, or (8,) if they are the same everywhere.
+        present: a field of one plane.
+        cols: the pixels in a row.
     """
-    starts = tuple(view.storage_offset() - planes.storage_offset() for view in (*neighbours, own))
-    class_stride, row_stride, _ = own.stride()
-    body(__name__, planes.device).potts_update(
-        planes.view(-1), starts, class_stride, row_stride, weights.contiguous(), evidence.contiguous(),
-        present.contiguous(), 1 / temperature,
-    )  # fmt: skip
+    cells = -(-cols // (2 * ALIGNMENT)) * ALIGNMENT
+    body(__name__, beliefs.device).potts_updates(
+        beliefs, evidence.contiguous(), weights.contiguous(), present.contiguous(), cells, updates
+    )

@@ -1,57 +1,61 @@
 """Potts updates in Triton: a program holds every class of a block of pixels in registers."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from torchrs.core.device import on_device
+from torchrs.ops.potts import Update
 
 _VALUES = 2048
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["row_parity", "col_parity"])
 def _potts_update(
-    planes: tl.tensor, starts: tl.tensor, class_stride: tl.tensor, row_stride: tl.tensor, weights: tl.tensor,
-    evidence: tl.tensor, present: tl.tensor, scale: tl.tensor, classes: tl.tensor, pixels: tl.tensor, cols: tl.tensor,
+    beliefs: tl.tensor, evidence: tl.tensor, weights: tl.tensor, present: tl.tensor, row_parity: tl.tensor,
+    col_parity: tl.tensor, scale: tl.tensor, classes: tl.tensor, pixels: tl.tensor, cells: tl.tensor, line: tl.tensor,
     VARYING: tl.constexpr, CLASSES: tl.constexpr, PIXELS: tl.constexpr,
 ) -> None:  # fmt: skip
     pixel = tl.program_id(0).to(tl.int64) * PIXELS + tl.arange(0, PIXELS)[None, :]
     c = tl.arange(0, CLASSES)[:, None].to(tl.int64)
     inside = pixel < pixels
     real = (c < classes) & inside
-    beliefs = planes + c * class_stride + pixel // cols * row_stride + pixel % cols
+    cell = pixel % cells
+    number = 2 * (2 * (pixel // cells) + row_parity + 1) + col_parity
+    half = classes * line
+    here = number * half + c * line + cell
+    # The neighbours on the left and right are in the row's other half.
+    left = tl.where(col_parity == 1, -half, half - 1)
 
-    field = tl.load(evidence + c * pixels + pixel, real, 0.0)
+    field = tl.load(evidence + here, real, 0.0)
     for n in tl.static_range(8):
-        weight = tl.load(weights + n * pixels + pixel, inside, 0.0) if VARYING else tl.load(weights + n)
-        field += weight * tl.load(beliefs + tl.load(starts + n), real, 0.0)
+        # Its place in the window of 3 x 3, whose middle is the pixel itself.
+        place = n + n // 4
+        offset = (place // 3 - 1) * 2 * half
+        if place % 3 != 1:
+            offset += left + place % 3 // 2
+        weight = tl.load(weights + (8 * number + n) * line + cell, inside, 0.0) if VARYING else tl.load(weights + n)
+        field += weight * tl.load(beliefs + here + offset, real, 0.0)
     field = tl.where(c < classes, field, -float("inf"))
     odds = tl.exp((field - tl.max(field, 0)[None, :]) * scale)
-    factor = tl.load(present + pixel, inside, 0.0) / tl.sum(odds, 0)[None, :]
-    tl.store(beliefs + tl.load(starts + 8), odds * factor, real)
+    factor = tl.load(present + number * line + cell, inside, 0.0) / tl.sum(odds, 0)[None, :]
+    tl.store(beliefs + here, odds * factor, real)
 
 
-@lru_cache(maxsize=64)
-def _on_device(starts: tuple[int, ...], device: torch.device) -> Tensor:
-    """Every sweep has the same starts, and copying them each time would make the host wait for the GPU."""
-    return torch.tensor(starts, device=device)
-
-
-def potts_update(
-    planes: Tensor, starts: tuple[int, ...], class_stride: int, row_stride: int, weights: Tensor, evidence: Tensor,
-    present: Tensor, scale: float,
-) -> None:  # fmt: skip
-    classes, rows, cols = evidence.shape
+def potts_updates(
+    beliefs: Tensor, evidence: Tensor, weights: Tensor, present: Tensor, cells: int, updates: Sequence[Update]
+) -> None:
+    padded_rows, _, classes, line = beliefs.shape
     height = triton.next_power_of_2(classes)
     block = max(_VALUES // height, 8)
     warps = min(4 * height * block // _VALUES, 16)
-    varying = weights.shape[2] > 1
-    grid = (triton.cdiv(rows * cols, block),)
-    with on_device(planes):
-        _potts_update[grid](
-            planes, _on_device(starts, planes.device), class_stride, row_stride, weights, evidence, present, scale,
-            classes, rows * cols, cols, varying, height, block, num_warps=warps,
-        )  # fmt: skip
+    with on_device(beliefs):
+        for row_parity, col_parity, temperature in updates:
+            pixels = len(range(row_parity, padded_rows - 2, 2)) * cells
+            if pixels:
+                _potts_update[(triton.cdiv(pixels, block),)](
+                    beliefs, evidence, weights, present, row_parity, col_parity, 1 / temperature, classes, pixels,
+                    cells, line, weights.ndim > 1, height, block, num_warps=warps,
+                )  # fmt: skip
