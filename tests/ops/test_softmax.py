@@ -6,14 +6,17 @@ from scipy import special
 from torchrs.ops.softmax import softmax
 
 
+@pytest.mark.parametrize("planar", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("samples", "classes"), [(1, 1), (67, 2), (2100, 19)])
-def test_softmax(body, samples, classes, dtype):
+def test_softmax(body, samples, classes, dtype, planar):
     random = np.random.default_rng(classes)
     # Whole numbers tie often.
     scores, offsets = random.integers(-9, 9, (samples, classes)), random.integers(-2, 2, classes)
     given = [torch.tensor(part, dtype=dtype, device=body) for part in (scores, offsets)]
+    given[0] = given[0].T.contiguous().T if planar else given[0]
     winners, shares, doubtful = (part.cpu() for part in softmax(*given, 1e-5))
+    assert (shares.T if planar else shares).is_contiguous()
     sums = scores + offsets
     np.testing.assert_array_equal(winners, sums.argmax(1))
     np.testing.assert_allclose(shares, special.softmax(sums, 1), rtol=1e-5)

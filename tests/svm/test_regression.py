@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -37,7 +38,8 @@ def test_kernel_ridge_matches_scikit_learn(body, features):
 
 
 @pytest.mark.parametrize(("classes", "centres"), [(3, 45), (5, 300)])
-def test_kernel_logistic_matches_scikit_learn_on_the_same_centres(device, classes, centres):
+def test_kernel_logistic_matches_scikit_learn_on_the_same_centres(monkeypatch, device, classes, centres):
+    monkeypatch.setattr(regression, "PRUNING_ERROR", 0)
     X, y, queries = blobs(300, classes=classes)
     model = KernelLogistic(ridge=0.5, n_centres=centres, device=device).fit(X, y)
     assert len(model.centres_) == centres
@@ -49,6 +51,20 @@ def test_kernel_logistic_matches_scikit_learn_on_the_same_centres(device, classe
     reference = LogisticRegression(C=2, tol=1e-8, max_iter=2000).fit(kernel(X @ model.whitening_) @ basis, y)
     expected = reference.predict_proba(kernel(queries @ model.whitening_) @ basis)
     np.testing.assert_allclose(model.predict_proba(queries), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dropping_centres_changes_no_score_by_more_than_the_stated_error(monkeypatch, device, seed):
+    random = np.random.default_rng(seed)
+    features = 1 + seed % 4
+    y = np.arange(900) % (2 + seed)
+    X = random.normal(0, 2, (2 + seed, features))[y] + random.normal(size=(900, features))
+    queries = torch.tensor(np.concatenate([X, random.normal(0, 6, (3000, features))]), device=device)
+    pruned = KernelLogistic(device=device).fit(X, y)
+    monkeypatch.setattr(regression, "PRUNING_ERROR", 0)
+    whole = KernelLogistic(device=device).fit(X, y)
+    assert len(pruned.centres_) < 0.95 * len(whole.centres_)
+    assert (pruned.scores(queries) - whole.scores(queries)).abs().max() <= 0.1
 
 
 def test_kernel_logistic_finds_a_faint_direction_beside_a_strong_one():

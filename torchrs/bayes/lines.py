@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchrs.ops.paths import HEADINGS, LONGEST_MOVE, count_alike, highest_alike, path_scores
+from torchrs.ops.softmax import first_highest
 
 # A pixel gains nothing at the neutral probability, loses below it, and gains in full from the sure one up.
 _NEUTRAL = 0.55
@@ -57,11 +58,9 @@ def sure_lines(probabilities: Tensor, valid: Tensor) -> Tensor:
 
 def _winners(probabilities: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """Each pixel's most probable class, counted from 1, and its probability. Both are 0 at nodata."""
-    highest = probabilities.amax(0)
-    labels = valid.new_zeros(valid.shape, dtype=torch.uint8 if len(probabilities) < 256 else torch.int32)
-    for label, plane in enumerate(probabilities, 1):
-        labels = torch.maximum(labels, (plane == highest).to(labels.dtype) * label)
-    return labels * valid, highest.where(valid, 0)
+    winners = first_highest(probabilities)
+    labels = (winners + 1).to(torch.uint8 if len(probabilities) < 256 else torch.int32)
+    return labels * valid, probabilities.gather(0, winners[None])[0].where(valid, 0)
 
 
 def _in_blocks(labels: Tensor) -> Tensor:

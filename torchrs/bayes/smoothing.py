@@ -11,6 +11,7 @@ from torchrs.core.arrays import Array, like, to_tensor
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Estimator
+from torchrs.core.memory import large_empty
 
 
 class Smoother(Estimator):
@@ -27,6 +28,12 @@ class Smoother(Estimator):
     def _smooth(self, probabilities: Tensor, valid: Tensor, image: Any, origin: tuple[int, int]) -> Tensor:
         """Smooth float32 probabilities that sum to 1 at valid pixels and are 0 elsewhere. They may be overwritten."""
         raise NotImplementedError
+
+    def smooth_trusted(self, probabilities: Tensor, valid: Tensor, image: Any, origin: tuple[int, int]) -> Tensor:
+        """`smooth` without its checks, for finite float32 probabilities, on their device. The result is arbitrary at nodata."""
+        totals = probabilities.sum(0).where(valid, torch.inf)
+        shares = large_empty(probabilities.shape, probabilities.dtype, probabilities.device)
+        return self._smooth(torch.div(probabilities, totals, out=shares), valid, image, origin)
 
     def smooth(self, probabilities: Any, valid: Any = None, image: Any = None, origin: Any = (0, 0)) -> Array:
         """Smoothed probabilities, of the same shape and kind. The map is their arg-max.
@@ -57,5 +64,5 @@ class Smoother(Estimator):
             raise TorchrsError(
                 "probabilities must be finite, not negative and not all zero at a pixel. Mark nodata with `valid`."
             )
-        smoothed = self._smooth(shares.div_(totals), mask, image, (int(origin[0]), int(origin[1])))
+        smoothed = self.smooth_trusted(shares, mask, image, (int(origin[0]), int(origin[1])))
         return like(smoothed.where(mask, given), probabilities)

@@ -1,10 +1,11 @@
 """A coarse lattice that is fixed to a scene. Each node stands for a square block of pixels."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d, pad
+from torch.nn.functional import pad
 
 from torchrs.filters.planes import Origin, Part
 
@@ -74,11 +75,21 @@ class NodeLattice:
 
 def block_means(padded: Tensor) -> Tensor:
     """(planes, node rows, node cols) from (planes, rows, cols) of whole blocks."""
-    return avg_pool2d(padded, STRIDE)
+    return _over_blocks(padded, torch.add).div_(STRIDE**2)
 
 
 def block_maxima(padded: Tensor) -> Tensor:
-    return max_pool2d(padded, STRIDE)
+    return _over_blocks(padded, torch.maximum)
+
+
+def _over_blocks(padded: Tensor, combine: Callable[..., Tensor]) -> Tensor:
+    """Combine the rows of each block, and then its columns. On a CPU, PyTorch's pooling is several times as slow."""
+    for axis in (1, 2):
+        first, second, *others = padded.unflatten(axis, (-1, STRIDE)).unbind(axis + 1)
+        padded = combine(first, second)
+        for other in others:
+            combine(padded, other, out=padded)
+    return padded
 
 
 def _between(positions: Tensor) -> tuple[Tensor, Tensor]:

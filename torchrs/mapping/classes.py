@@ -142,7 +142,7 @@ class TileClassifier:
         return _Planes(
             as_planes(pipeline.winners(found), -1),
             as_planes(found.routes, -1) if self.tallies and found.routes is not None else None,
-            no_shares if found.probabilities is None else as_planes(found.probabilities.T.float(), 0),
+            no_shares if found.probabilities is None else as_planes(found.probabilities.T.float().contiguous(), 0),
         )
 
     def _layers(self, planes: _Planes) -> dict[str, Tensor]:

@@ -54,8 +54,8 @@ class Context:
         return lattice.interpolate(scores, has_data, part)
 
     def pool(self, shares: Tensor, scores: Tensor) -> Tensor:
-        """(classes, rows, cols) probabilities, from those of the bands and the scores of the surroundings."""
+        """(classes, rows, cols) probabilities, from those of the bands and the surroundings' scores, which it spoils."""
         total = evidence(shares).mul_(self.bands_weight)
-        total += self.weight * scores
+        total += scores.mul_(self.weight)
         total += torch.tensor(self.offsets, device=total.device)[:, None, None]
         return normalised(total)

@@ -1,19 +1,19 @@
 """From each pixel's own probabilities to the map's: pooling with the context, and smoothing."""
 
-from copy import copy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchrs.bayes import lines
-from torchrs.core.arrays import first_highest, to_tensor
+from torchrs.core.arrays import to_tensor
 from torchrs.core.errors import check_choice, check_number
 from torchrs.filters.planes import Origin
 from torchrs.model.bands import TrainingBands
 from torchrs.model.context import Context
 from torchrs.model.registry import NO_SMOOTHER, SMOOTHERS, Parameters, build, check_parameters, split_parameters
 from torchrs.ops.paths import count_alike
+from torchrs.ops.softmax import first_highest
 
 # The bands are sure of a pixel from this probability.
 _SURE = 0.99
@@ -89,7 +89,7 @@ def finish(
     pooled = shares if context is None or scores is None else context.pool(shares, scores)
     smoothed = None
     if smoother is not None:
-        smoothed = copy(smoother).set_params(device=shares.device).smooth(pooled, valid, edges, origin)
+        smoothed = smoother.smooth_trusted(pooled, valid, edges, origin)
     if context is not None and _keeps_lines(smoother, context):
         is_clear = torch.tensor(context.clear, device=winners.device)[winners]
         is_kept = lines.sure_lines(shares, valid) & is_clear

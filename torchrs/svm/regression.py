@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
 from scipy.optimize import minimize
 from torch import Tensor
 
@@ -36,6 +38,10 @@ _MOST_ENTRIES = 12_000_000
 _LEAST_SAMPLES_A_CENTRE = 8
 # It is added to the centres' kernel matrix, which is singular where they repeat.
 _JITTER = 1e-4
+# Centres are dropped after the fit, as long as no score anywhere changes by more than so many nats.
+PRUNING_ERROR = 0.1
+# It keeps the weights of the remaining centres small, and with them their rounding errors.
+_PRUNING_RIDGE = 1e-6
 
 
 class KernelRegression(Classifier):
@@ -114,7 +120,7 @@ class KernelLogistic(KernelRegression):
 
     Distances are measured after whitening by the covariance within the classes, so that a faint direction that
     separates them counts for more than a strong one that does not. Very many samples are thinned, to about 47,000 at
-    256 centres and to fewer at more.
+    256 centres and to fewer at more. The fit then keeps only as many centres as hold every score within 0.1 nats.
 
     Args:
         gamma: the kernel is exp(-gamma d^2 / s^2), where s^2 is the sum of the whitened features' variances.
@@ -149,13 +155,12 @@ class KernelLogistic(KernelRegression):
         rows = thin(to_numpy(labels), max(_MOST_ENTRIES // len(centres), _LEAST_SAMPLES_A_CENTRE * len(centres)))
 
         # In this basis the norm of the scores is that of their coefficients.
-        gram = pairwise(centres, centres).double().mul_(-self.gamma_).exp_()
-        gram.diagonal().add_(_JITTER)
-        basis = _inverse_root(gram)
+        gram = pairwise(centres.double(), centres.double()).mul_(-self.gamma_).exp_()
+        basis = _inverse_root(gram + _JITTER * torch.eye(len(gram), device=gram.device))
         design = pairwise(whitened[rows], centres).mul_(-self.gamma_).exp_() @ basis
         coefficients, offsets = _logistic_regression(design, labels[rows], classes, self.ridge)
-        self.centres_ = to_numpy(centres)
-        self.weights_ = to_numpy((basis @ coefficients).T.contiguous())
+        kept, self.weights_ = _pruned(to_numpy(gram), to_numpy((basis @ coefficients).T))
+        self.centres_ = to_numpy(centres)[kept]
         self.offsets_ = to_numpy(offsets)
 
     def _whitened(self, features: Tensor) -> Tensor:
@@ -199,6 +204,23 @@ def _spread_over_classes(labels: np.ndarray, count: int) -> np.ndarray:
     each = max(count // len(classes), min(_CLASS_CENTRES, _MOST_CLASS_CENTRES // len(classes)), 2)
     members = [np.flatnonzero(labels == label) for label in classes]
     return np.concatenate([rows[thin(labels[rows], each)] for rows in members])
+
+
+def _pruned(gram: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres to keep and their float32 weights, from the kernel matrix and the (classes, centres) weights of all.
+
+    A score is <w, phi(x)> with |phi(x)| = 1, so projecting w on the span of some centres changes it by no more than
+    the length of what is left out. A pivoted Cholesky factor gives that length for each number of centres.
+    """
+    factor, pivots, _, _ = dpstrf(gram + _PRUNING_RIDGE * np.eye(len(gram)), lower=True)
+    factor = np.tril(factor)
+    # LAPACK counts from 1.
+    order = pivots - 1
+    coordinates = weights[:, order] @ factor
+    left_out = np.square(coordinates[:, ::-1]).cumsum(1).max(0)
+    count = max(np.count_nonzero(left_out > PRUNING_ERROR**2), 1)
+    kept_weights = solve_triangular(factor[:count, :count].T, coordinates[:, :count].T).T
+    return order[:count], kept_weights.astype(np.float32, order="C")
 
 
 def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: float) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from torchrs.core.arrays import is_planar
 from torchrs.ops import body
 
 
@@ -12,6 +13,14 @@ def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor
 
     Returns:
         (samples,) the first class with the highest sum. With a `lead`, also the float32 softmax of the sums, and
-        (samples,) whether another class comes within `lead` of the winner's share.
+        (samples,) whether another class comes within `lead` of the winner's share. The softmax of planar
+        scores is planar.
     """
-    return body(__name__, scores.device).softmax(scores.contiguous(), offsets.to(scores.dtype), lead)
+    dense = scores.T.contiguous().T if is_planar(scores) else scores.contiguous()
+    return body(__name__, scores.device).softmax(dense, offsets.to(scores.dtype), lead)
+
+
+def first_highest(scores: Tensor) -> Tensor:
+    """The arg-max over the first axis of float32 or float64. On a CPU, PyTorch's own takes one sample at a time."""
+    winners, _, _ = softmax(scores.reshape(len(scores), -1).T, scores.new_zeros(len(scores)), None)
+    return winners.view(scores.shape[1:])

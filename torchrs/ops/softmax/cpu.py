@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrs.core.arrays import is_planar
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, tile_width
 from torchrs.ops.simd import Pointer, exp2, fill, load, maximum, minimum, pointer, smallest, store, where, wide, width
@@ -43,34 +44,64 @@ def _share(tile: Pointer, classes: int, highest: Any, lead: float) -> Any:
     return close
 
 
+@inline
+def _read(tile: Pointer, scores: Any, planar: bool, start: int, filled: int) -> None:
+    """Write so many samples into a tile. The last one fills the rest."""
+    if not planar:
+        fill_tile(tile, scores, start, filled)
+        return
+    zero = wide(tile)
+    for c in range(len(scores)):
+        plane = pointer(scores, c * scores.shape[1] + start)
+        if filled == width(zero):
+            store(tile, c * width(zero), load(plane, 0, zero))
+        else:
+            for position in range(width(zero)):
+                tile[c * width(zero) + position] = plane[min(position, filled - 1)]
+
+
+@inline
+def _write(shares: Any, tile: Pointer, planar: bool, start: int, filled: int) -> None:
+    lanes = width(wide(tile))
+    if planar:
+        for c in range(len(shares)):
+            plane = pointer(shares, c * shares.shape[1] + start)
+            for position in range(filled):
+                plane[position] = tile[c * lanes + position]
+    else:
+        for position in range(filled):
+            for c in range(shares.shape[1]):
+                shares[start + position, c] = tile[c * lanes + position]
+
+
 @threaded
 def _run(
-    thread: int, task: int, scores: Any, offsets: Any, largest: float, lead: float, winners: Any, shares: Any,
-    doubtful: Any, reals: Any,
+    thread: int, task: int, scores: Any, planar: bool, offsets: Any, largest: float, lead: float, winners: Any,
+    shares: Any, doubtful: Any, reals: Any,
 ) -> None:  # fmt: skip
-    samples, classes = scores.shape
+    samples = len(winners)
+    classes = len(offsets)
     zero = wide(scores)
     tile = pointer(reals, thread * reals.shape[1])
     lanes = width(zero)
     spare = pointer(tile, classes * lanes)
     for start in range(task * _TASK_SAMPLES, min((task + 1) * _TASK_SAMPLES, samples), lanes):
         filled = min(lanes, samples - start)
-        fill_tile(tile, scores, start, filled)
+        _read(tile, scores, planar, start, filled)
         highest, best = _rank(tile, offsets, largest)
         if smallest(highest) == -math.inf:
-            fill_tile(tile, scores, start, filled)
+            _read(tile, scores, planar, start, filled)
             for at in range(0, classes * lanes, lanes):
                 store(tile, at, where(highest == -math.inf, zero, load(tile, at, zero)))
             highest, best = _rank(tile, offsets, largest)
         store(spare, 0, best)
         for position in range(filled):
             winners[start + position] = spare[position]
-        if len(shares):
+        if len(doubtful):
             store(spare, 0, _share(tile, classes, highest, lead))
             for position in range(filled):
                 doubtful[start + position] = spare[position] > 1
-                for c in range(classes):
-                    shares[start + position, c] = tile[c * lanes + position]
+            _write(shares, tile, planar, start, filled)
 
 
 def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -78,8 +109,10 @@ def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor
     tasks = -(-samples // _TASK_SAMPLES)
     wanted = 0 if lead is None else samples
     winners = scores.new_empty(samples, dtype=torch.int64)
-    shares = scores.new_empty(wanted, classes, dtype=torch.float32)
+    planar = is_planar(scores)
+    shares = scores.new_empty((classes, wanted) if planar else (wanted, classes), dtype=torch.float32)
     doubtful = scores.new_empty(wanted, dtype=torch.bool)
     reals = scratch(tasks, (classes + 1) * tile_width(scores), scores.dtype)
-    _run(tasks, scores, offsets, torch.finfo(scores.dtype).max, lead or 0.0, winners, shares, doubtful, reals)
-    return (winners, None, None) if lead is None else (winners, shares, doubtful)
+    largest = torch.finfo(scores.dtype).max
+    _run(tasks, scores.T if planar else scores, planar, offsets, largest, lead or 0.0, winners, shares, doubtful, reals)
+    return (winners, None, None) if lead is None else (winners, shares.T if planar else shares, doubtful)

@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor
 
+from torchrs.core.arrays import is_planar
+
 
 def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
     sums = (scores + offsets).nan_to_num_(nan=-math.inf, neginf=-math.inf)
@@ -11,6 +13,6 @@ def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor
     winners = sums.argmax(1)
     if lead is None:
         return winners, None, None
-    shares = sums.softmax(1).float()
+    shares = sums.T.softmax(0).T.float() if is_planar(scores) else sums.softmax(1).float()
     contenders = (shares > shares.amax(1, keepdim=True) - lead).sum(1)
     return winners, shares, contenders > 1

@@ -25,6 +25,8 @@ def claims(device: torch.device) -> Iterator[Claim]:
 
     for dtype in (torch.float32, torch.float64):
         given = torch.tensor(scores, dtype=dtype, device=device)
+        # Each precision tries one of the layouts.
+        given = given.T.contiguous().T if dtype == torch.float32 else given
         winners, shares, doubtful = softmax(given, given.new_tensor(_OFFSETS), _LEAD)
         yield Claim(f"the winners in {dtype}", winners, sums.argmax(1))
         yield Claim(f"the shares in {dtype}", shares, special.softmax(sums, 1), TOLERANCE[torch.float32])
