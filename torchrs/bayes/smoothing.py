@@ -30,7 +30,7 @@ class Smoother(Estimator):
         raise NotImplementedError
 
     def smooth_trusted(self, probabilities: Tensor, valid: Tensor, image: Any, origin: tuple[int, int]) -> Tensor:
-        """`smooth` without its checks, for finite float32 probabilities, on their device. The result is arbitrary at nodata."""
+        """`smooth` without its checks, for finite float32 probabilities on any device. Nodata gets arbitrary values."""
         totals = probabilities.sum(0).where(valid, torch.inf)
         shares = large_empty(probabilities.shape, probabilities.dtype, probabilities.device)
         return self._smooth(torch.div(probabilities, totals, out=shares), valid, image, origin)

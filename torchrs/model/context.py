@@ -54,7 +54,7 @@ class Context:
         return lattice.interpolate(scores, has_data, part)
 
     def pool(self, shares: Tensor, scores: Tensor) -> Tensor:
-        """(classes, rows, cols) probabilities, from those of the bands and the surroundings' scores, which it spoils."""
+        """(classes, rows, cols) probabilities from those of the bands, and the scores, which are overwritten."""
         total = evidence(shares).mul_(self.bands_weight)
         total += scores.mul_(self.weight)
         total += torch.tensor(self.offsets, device=total.device)[:, None, None]

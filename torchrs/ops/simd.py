@@ -186,14 +186,44 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return _operation(lanes, (mask, a, b), lambda builder, *operands: builder.select(*operands), lanes)
 
 
+def _packing_orders(lanes: int) -> ir.Constant:
+    """For each mask over 32 bytes of so many lanes, the order of their 4-byte words that puts the set lanes first."""
+    is_set = np.arange(1 << lanes)[:, None] >> np.arange(lanes) & 1
+    orders = np.argsort(1 - is_set.repeat(8 // lanes, 1), axis=1, kind="stable")
+    return cgutils.make_bytearray(orders.astype(np.uint8).tobytes())
+
+
+def _store_packed_avx2(builder: Any, target: Any, keep: Any, value: Any) -> None:
+    """AVX2 cannot compress a vector, and LLVM would move one lane at a time. A table of permutations does it."""
+    words = ir.VectorType(ir.IntType(32), 8)
+    order_bytes = ir.VectorType(ir.IntType(8), 8)
+    lanes = 4 if value.type.element.intrinsic_name.endswith("64") else 8
+    name = f"packing_orders_{lanes}"
+    table = builder.module.globals.get(name) or cgutils.global_constant(builder, name, _packing_orders(lanes))
+    orders = builder.bitcast(table, order_bytes.as_pointer())
+    permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(words, [words] * 2), "llvm.x86.avx2.permd")
+    for start in range(0, value.type.count, lanes):
+        part = ir.VectorType(ir.IntType(32), lanes)(list(range(start, start + lanes)))
+        bits = _bits(builder, builder.shuffle_vector(keep, keep, part))
+        order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), words)
+        packed = builder.call(permute, [builder.bitcast(builder.shuffle_vector(value, value, part), words), order])
+        builder.store(packed, builder.bitcast(target, words.as_pointer()), align=1)
+        target = builder.gep(target, [builder.ctpop(bits)])
+
+
 @intrinsic
-def pack(_: Any, mask: Any, vector: Any) -> Any:
-    """The lanes where the mask is set, moved to the front; the rest are arbitrary."""
+def store_packed(_: Any, target: Any, at: Any, mask: Any, vector: Any) -> Any:
+    """Write the lanes where the mask is set from `target[at]` on. The rest of a whole vector's room is spoilt."""
 
-    def emit(builder: Any, keep: Any, value: Any) -> Any:
-        return _llvm(builder, "experimental.vector.compress", value.type, value, keep, value.type(ir.Undefined))
+    def emit(builder: Any, start: Any, offset: Any, keep: Any, value: Any) -> None:
+        address = builder.gep(start, [offset])
+        if "+avx2" in TARGET_FEATURES and "+avx512f" not in TARGET_FEATURES:
+            _store_packed_avx2(builder, address, keep, value)
+        else:
+            packed = _llvm(builder, "experimental.vector.compress", value.type, value, keep, value.type(ir.Undefined))
+            builder.store(packed, builder.bitcast(address, value.type.as_pointer()), align=1)
 
-    return _operation(vector, (mask, vector), emit)
+    return _operation(types.void, (target, types.intp, mask, vector), emit)
 
 
 def _bits(builder: Any, mask: Any) -> Any:

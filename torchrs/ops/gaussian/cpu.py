@@ -20,9 +20,9 @@ from torchrs.ops.simd import (
     maximum,
     minimum,
     narrow,
-    pack,
     pointer,
     store,
+    store_packed,
     total,
     where,
     wide,
@@ -188,8 +188,8 @@ def _gather(rows: Pointer, tiles: Pointer, shares: Pointer, size: int, mean: Poi
             continue
         column = locate(tiles, at, features)
         for f in range(features):
-            store(rows, f * _ROW + kept, pack(counted, load(column, f * lanes, zero) - mean[f]))
-        store(shares, kept, pack(counted, share))
+            store_packed(rows, f * _ROW + kept, counted, load(column, f * lanes, zero) - mean[f])
+        store_packed(shares, kept, counted, share)
         kept += count(counted)
     store(shares, kept, zero)
     for f in range(features):

@@ -57,6 +57,38 @@ def _accumulate(sums: Pointer, block: Pointer, weights: Pointer, size: int) -> N
     store(sums, 0, load(sums, 0, zero) + widen(even + odd))
 
 
+@inline
+def _accumulate_two(sums: Pointer, block: Pointer, weights: Pointer, others: Pointer, size: int) -> None:
+    """`_accumulate` for two outputs. They share each load, and give narrow vectors enough sums to work on at once."""
+    even = odd = other_even = other_odd = zero = wide(block)
+    lanes = width(zero)
+    for c in range(0, size - 1, 2):
+        values = load(block, c * lanes, zero)
+        even = even + values * weights[c]
+        other_even = other_even + values * others[c]
+        values = load(block, (c + 1) * lanes, zero)
+        odd = odd + values * weights[c + 1]
+        other_odd = other_odd + values * others[c + 1]
+    if size & 1:
+        values = load(block, (size - 1) * lanes, zero)
+        even = even + values * weights[size - 1]
+        other_even = other_even + values * others[size - 1]
+    store(sums, 0, load(sums, 0, zero) + widen(even + odd))
+    store(sums, lanes, load(sums, lanes, zero) + widen(other_even + other_odd))
+
+
+@inline
+def accumulate(sums: Pointer, block: Pointer, weights: Pointer, stride: int, outputs: int, size: int) -> None:
+    """Add `size` vectors of kernel values to each output's vector of sums. Their weights lie `stride` apart."""
+    lanes = width(wide(block))
+    for o in range(0, outputs - 1, 2):
+        own = pointer(weights, o * stride)
+        _accumulate_two(pointer(sums, o * lanes), block, own, pointer(own, stride), size)
+    if outputs & 1:
+        last = outputs - 1
+        _accumulate(pointer(sums, last * lanes), block, pointer(weights, last * stride), size)
+
+
 @threaded
 def _run(
     thread: int, task: int, queries: Any, table: Any, centres: Any, weights: Any, counts: Any, gamma: Any,
@@ -105,9 +137,8 @@ def _run(
                 _measure_block(block, tile, differences, table, some, size)
             for at in range(0, size * lanes, lanes):
                 store(block, at, kernel_values(load(block, at, zero), kernel, gamma[b]))
-            for o in range(outputs):
-                own_weights = pointer(weights, (b * outputs + o) * centres.shape[1] + c)
-                _accumulate(pointer(sums, o * lanes), block, own_weights, size)
+            own_weights = pointer(weights, b * outputs * centres.shape[1] + c)
+            accumulate(sums, block, own_weights, centres.shape[1], outputs, size)
         for o in range(outputs):
             target = pointer(out, (b * outputs + o) * length + start)
             for position in range(filled):

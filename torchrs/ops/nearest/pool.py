@@ -6,7 +6,20 @@ import numpy as np
 
 from torchrs.ops.jit import inline
 from torchrs.ops.nearest.tree import FAN
-from torchrs.ops.simd import Pointer, count, fill, largest, load, maximum, minimum, narrow, pack, smallest, store, where
+from torchrs.ops.simd import (
+    Pointer,
+    count,
+    fill,
+    largest,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    smallest,
+    store,
+    store_packed,
+    where,
+)
 
 FARTHEST = np.finfo(np.float32).max
 
@@ -89,6 +102,6 @@ def cut(pool: Pointer, rows: Pointer, size: int, k: int) -> float:
 @inline
 def append(pool: Pointer, rows: Pointer, size: int, distances: Any, candidates: Any, radius: float) -> int:
     near = distances <= radius
-    store(pool, size, pack(near, distances))
-    store(rows, size, pack(near, candidates))
+    store_packed(pool, size, near, distances)
+    store_packed(rows, size, near, candidates)
     return size + count(near)

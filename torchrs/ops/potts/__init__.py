@@ -1,7 +1,7 @@
 """Updates of a Potts field, each of one colour class of pixels.
 
 A field is float32 (rows + 2, 2, planes, width), with a row of zeros above and below. The pixel at (row, col) has its
-values in [row + 1, col % 2, :, col // 2]. The width is a multiple of `ALIGNMENT`, and each line ends in at least one zero.
+values in [row + 1, col % 2, :, col // 2]. The width is a multiple of `ALIGNMENT`, and each line ends in a zero.
 """
 
 from collections.abc import Sequence
