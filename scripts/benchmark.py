@@ -25,6 +25,7 @@ from datasets import Missing
 
 from torchrs.core.device import describe_device, resolve_device
 from torchrs.core.errors import TorchrsError
+from torchrs.ops.simd import IS_AVX2
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- Everything below is written by scripts/benchmark.py -->"
@@ -97,7 +98,10 @@ def parse() -> argparse.Namespace:
         arguments.own = [[scenes.Own(arguments.scene, arguments.labels, arguments.field)]] if arguments.scene else []
     except TorchrsError as error:
         parser.error(str(error))
-    arguments.suites = arguments.suites or [name for name in allowed if has_gpu or name != "gpu"]
+    if "avx2" in arguments.suites and not IS_AVX2:
+        parser.error("the suite avx2 needs AVX2 without AVX-512; run make bench-avx2")
+    left_out = ["avx2"] if has_gpu else ["avx2", "gpu"]
+    arguments.suites = arguments.suites or [name for name in allowed if name not in left_out]
     return arguments
 
 

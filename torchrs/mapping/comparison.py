@@ -101,7 +101,7 @@ def _try(title: str, recipe: Recipe, trials: Trials, folds: int, device: torch.d
     # The automatic method makes its choices on the folds, so they are part of its fit.
     if not recipe.is_automatic:
         start = time.perf_counter()
-        again = recipe.fit(samples.chips(recipe.stack.halo), samples.y, samples.groups)
+        again = recipe.fit(samples.chips(recipe.stack.halo), samples.y, samples.groups).pipeline
         if fitted.smoother is not None:
             again.estimator._complete()
     fit_seconds = time.perf_counter() - start

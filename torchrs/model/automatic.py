@@ -73,7 +73,8 @@ def fit_automatic(
     holdout = trials.holdout
     windows = Windows.around(samples, [test for _, test in trials.splits], RADIUS)
     chips = samples.chips(0)
-    pipeline = recipe.fit(chips, samples.y, samples.groups)
+    whole = recipe.fit(chips, samples.y, samples.groups)
+    pipeline = whole.pipeline
 
     everyone = np.arange(len(samples.y))
     probes = Probes.join(
@@ -110,7 +111,7 @@ def fit_automatic(
     opinions = []
     fits = []
     with job("Validating", len(trials.splits)) as report:
-        pipelines = recipe.fit_splits(pipeline, chips, samples.y, samples.groups, trials.splits)
+        pipelines = recipe.fit_splits(whole, chips, samples.y, samples.groups, trials.splits)
         for split, ((train, _), (own, _)) in enumerate(zip(trials.splits, pipelines, strict=True)):
             around = survey.part(windows.own(split))
             estimator = fit_context(train)

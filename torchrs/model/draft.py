@@ -22,7 +22,7 @@ def fit_draft(scene: Scene, X: np.ndarray, y: np.ndarray, device: torch.device) 
     numbers = torch.arange(len(X))
     valid = torch.ones(1, len(X), dtype=torch.bool)
     chip = Chip(torch.from_numpy(X).T[:, None], valid, torch.zeros_like(numbers), numbers, numbers)
-    pipeline = recipe.fit([chip], y, numbers.numpy())
+    pipeline = recipe.fit([chip], y, numbers.numpy()).pipeline
     codes, counts = (values.tolist() for values in np.unique(y, return_counts=True))
     samples = dict(zip(codes, counts, strict=True))
     return Model(AUTOMATIC, pipeline, tuple(codes), Legend().only(codes), TrainingBands.of(scene, X), samples)

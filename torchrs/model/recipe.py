@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +39,11 @@ from torchrs.samples.samples import Samples
 log = logging.getLogger("torchrs")
 # The parameters of estimators that give features by their positions.
 _BY_POSITION = ("categorical", "groups")
+
+
+class Fit(NamedTuple):
+    pipeline: Pipeline
+    features: Tensor  # (samples, features) of its stack
 
 
 @dataclass(frozen=True)
@@ -143,9 +148,10 @@ class Recipe:
             )
         return holdout.is_drawn
 
-    def fit(self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray) -> Pipeline:
+    def fit(self, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray) -> Fit:
         stack = clone(self.stack).fit_chips(chips, y, groups)
-        return self._fit_estimator(stack, stack.at(chips), chips, y, groups)
+        features = stack.at(chips)
+        return Fit(self._fit_estimator(stack, features, chips, y, groups), features)
 
     def _fit_estimator(
         self, stack: FeatureStack, features: Tensor, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray
@@ -161,20 +167,19 @@ class Recipe:
         return Pipeline.fit_features(stack, self.estimator, *data, self.tuner, self.fixed, most_tuned=len(y))
 
     def fit_splits(
-        self, whole: Pipeline, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray, splits: list[Split]
-    ) -> Iterator[tuple[Pipeline, Tensor]]:
+        self, whole: Fit, chips: Sequence[Chip], y: np.ndarray, groups: np.ndarray, splits: list[Split]
+    ) -> Iterator[Fit]:
         """For each split, a pipeline that is fitted and tuned without its tests, and the features of those.
 
         Feature steps that never look at the classes are those of `whole`, which was fitted to all the samples.
         """
-        features = None if self.stack.learns_classes else whole.stack.at(chips)
         for train, test in splits:
-            if features is None:
-                pipeline = self.fit(select(chips, train), y[train], groups[train])
-                yield pipeline, pipeline.stack.at(select(chips, test))
+            data = select(chips, train), y[train], groups[train]
+            if self.stack.learns_classes:
+                pipeline = self.fit(*data).pipeline
+                yield Fit(pipeline, pipeline.stack.at(select(chips, test)))
             else:
-                data = features[train], select(chips, train), y[train], groups[train]
-                yield self._fit_estimator(whole.stack, *data), features[test]
+                yield Fit(self._fit_estimator(whole.pipeline.stack, whole.features[train], *data), whole.features[test])
 
 
 def _seeded(estimator: Any, seed: int | None) -> Any:

@@ -118,7 +118,8 @@ def fit_and_try(
     holdout = Holdout(samples, recipe.stack.halo)
     # A block that cuts through a drawn patch would reward a tuner for learning that patch's copies by heart.
     groups = holdout.groups if recipe.pastes_edges else samples.groups
-    pipeline = recipe.fit(chips, y, groups)
+    whole = recipe.fit(chips, y, groups)
+    pipeline = whole.pipeline
     smoother = recipe.smoothing.smoother
     if not folds:
         return Fitted(pipeline, None, smoother, None, None)
@@ -131,7 +132,7 @@ def fit_and_try(
     pipelines = []
     parts = []
     with job(f"Validating {recipe.name}", len(trials.splits)) as report:
-        for done, (own, features) in enumerate(recipe.fit_splits(pipeline, chips, y, groups, trials.splits), 1):
+        for done, (own, features) in enumerate(recipe.fit_splits(whole, chips, y, groups, trials.splits), 1):
             if smoother is None:
                 parts.append(classified(own, features, classes, own.estimator.gives_probabilities))
             pipelines.append(own)

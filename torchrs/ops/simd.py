@@ -19,6 +19,7 @@ NARROW_BYTES = 64
 # What Numba compiles for, which is this processor unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES says otherwise.
 TARGET_CPU = config.CPU_NAME or binding.get_host_cpu_name()
 TARGET_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+IS_AVX2 = "+avx2" in TARGET_FEATURES and "+avx512f" not in TARGET_FEATURES
 # Four wide accumulators and their operands must fit in the register file.
 WIDE_BYTES = 256 if "+avx512f" in TARGET_FEATURES else 64
 
@@ -217,7 +218,7 @@ def store_packed(_: Any, target: Any, at: Any, mask: Any, vector: Any) -> Any:
 
     def emit(builder: Any, start: Any, offset: Any, keep: Any, value: Any) -> None:
         address = builder.gep(start, [offset])
-        if "+avx2" in TARGET_FEATURES and "+avx512f" not in TARGET_FEATURES:
+        if IS_AVX2:
             _store_packed_avx2(builder, address, keep, value)
         else:
             packed = _llvm(builder, "experimental.vector.compress", value.type, value, keep, value.type(ir.Undefined))

@@ -32,7 +32,14 @@ _CLASS_CENTRES = 12
 _MOST_CLASS_CENTRES = 768
 # Up to so many products in a step of the fit, threads would mostly wait for each other.
 _SMALL_FIT = 200_000_000
+# The limits of L-BFGS, which stops once a step lowers the loss by less than this share.
 _ITERATIONS = 60
+_LEAST_PROGRESS = 5e-5
+_REMEMBERED_STEPS = 4
+# The sum over the classes of p (1 - p), for a usual sample near the optimum.
+_USUAL_CURVATURE = 1 / 16
+# From this ridge on, float32 factors the kernel matrix about as accurately as it holds its entries.
+_SAFE_RIDGE = 0.01
 # The samples are thinned where their kernel matrix with the centres would have more entries, but so many stay a centre.
 _MOST_ENTRIES = 12_000_000
 _LEAST_SAMPLES_A_CENTRE = 8
@@ -103,9 +110,10 @@ class KernelRidge(KernelRegression):
         classes = len(self.classes_)
         centres = features.float()
         self.gamma_ = self.gamma / math.sqrt(_total_variance(centres))
-        gram = pairwise(centres, centres).sqrt_().mul_(-self.gamma_).exp_().double()
+        dtype = torch.float32 if self.ridge >= _SAFE_RIDGE else torch.float64
+        gram = pairwise(centres, centres).sqrt_().mul_(-self.gamma_).exp_().to(dtype)
         gram.diagonal().add_(self.ridge)
-        targets = torch.nn.functional.one_hot(labels, classes).double() - 1 / classes
+        targets = torch.nn.functional.one_hot(labels, classes).to(dtype) - 1 / classes
         # The matrix is symmetric, and its transpose has the layout in which it is factored and used without a copy.
         factor = torch.linalg.cholesky(gram.T, out=gram.T)
         halfway = torch.linalg.solve_triangular(factor, targets, upper=False)
@@ -229,9 +237,9 @@ def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: fl
     targets = torch.nn.functional.one_hot(labels, classes).T.float()
     penalties = torch.full_like(with_ones[0], ridge)
     penalties[-1] = 1e-3 * ridge
-    # L-BFGS works in the basis in which a bound on the Hessian is the identity, and so needs few steps.
-    bound = with_ones.double().T @ with_ones.double() / (4 * classes) + torch.diag(penalties)
-    basis = _inverse_root(bound)
+    # L-BFGS works in the basis in which a guess at the Hessian is the identity, and so needs few steps.
+    hessian = with_ones.double().T @ with_ones.double() * (_USUAL_CURVATURE / classes) + torch.diag(penalties)
+    basis = _inverse_root(hessian)
     columns = (with_ones @ basis).T.contiguous()
     penalty = basis.T * penalties @ basis
 
@@ -249,7 +257,7 @@ def _logistic_regression(design: Tensor, labels: Tensor, classes: int, ridge: fl
         return float(value), to_numpy(gradient.double()).ravel()
 
     # PyTorch's own optimisers would first import its compiler, which takes longer than the whole fit.
-    options = {"maxiter": _ITERATIONS, "ftol": 1e-6}
+    options = {"maxiter": _ITERATIONS, "ftol": _LEAST_PROGRESS, "maxcor": _REMEMBERED_STEPS}
     best = minimize(loss, np.zeros(classes * len(basis)), jac=True, method="L-BFGS-B", options=options).x
     coefficients = basis @ unpacked(best).T
     return coefficients[:-1], coefficients[-1].clone()
