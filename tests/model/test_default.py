@@ -11,7 +11,9 @@ from rasterio.transform import Affine
 from scenes import TRANSFORM, box, in_a_process, read_raster, run, write_raster, write_vectors
 
 import torchrs
+from torchrs.mapping import classes
 from torchrs.mapping.classes import TileClassifier
+from torchrs.raster.grid import Tile
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -255,6 +257,26 @@ def test_no_tensor_is_made_on_the_default_device(device, options):
         layers = task.compute(task.grid.extent, padded, valid).layers
     np.testing.assert_array_equal(mapped, usual)
     np.testing.assert_array_equal(layers["map"][0].cpu(), usual)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "mlc", "features": ["texture", "morphology"], "smooth": "mrf"}], ids=str
+)
+def test_leaving_out_a_halo_without_data_changes_nothing(monkeypatch, options):
+    image = HOLED[:, :70, :90].copy()
+    image[:, :, 61:] = np.nan
+    trained = torchrs.train(image, LABELS[:70, :90], **options)
+    task = TileClassifier(trained, torchrs.open_scene(image).grid, ("map", "proba"))
+    tile = Tile(3, 5, 40, 50)
+    margins = [(task.halo, task.halo)] * 2
+    window = tile.grown(task.halo).within(task.grid.extent.grown(task.halo))
+    padded = torch.tensor(np.pad(np.nan_to_num(image), [(0, 0), *margins]))[:, *window]
+    valid = torch.tensor(np.pad(np.isfinite(image).all(0), margins))[window]
+    assert classes._trimmed(tile, task.halo, valid) == Tile(0, 0, 70, 61)
+    trimmed = task.compute(tile, padded, valid).layers
+    monkeypatch.setattr(classes, "_trimmed", lambda tile, halo, _: tile.grown(halo))
+    for name, whole in task.compute(tile, padded, valid).layers.items():
+        np.testing.assert_array_equal(trimmed[name], whole)
 
 
 STRIPES = (np.indices((40, 60))[1] // 20 + 1).astype(np.uint8)

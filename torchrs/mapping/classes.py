@@ -90,8 +90,11 @@ class TileClassifier:
 
     def compute(self, tile: Tile, image: Tensor, valid: Tensor) -> TileResult:
         model = self.model
-        given = tile.grown(self.halo)
-        around = tile.grown(self._smoothing_halo)
+        given = _trimmed(tile, self.halo, valid)
+        inside = given.within(tile.grown(self.halo))
+        image = image[:, *inside]
+        valid = valid[inside]
+        around = tile.grown(self._smoothing_halo).overlap(given)
         in_given = around.within(given)
         scores = None if model.context is None else model.context.scores(image, valid, in_given, (given.row, given.col))
         winners, routes, shares = self._classify(image, valid, in_given, (given.row, given.col))
@@ -173,6 +176,21 @@ class TileClassifier:
         if routes is not None:
             by_route[:] = [int((routes == route).count_nonzero()) for route in range(len(by_route))]
         return Tally(pixels, areas, by_route)
+
+
+def _trimmed(tile: Tile, halo: int, valid: Tensor) -> Tile:
+    """A tile with as much of its halo as holds data. Around a small scene, the rest would be most of the work."""
+    if not halo:
+        return tile
+    # One transfer, as the host waits for each.
+    has_data = to_numpy(torch.cat([valid.byte().amax(1), valid.byte().amax(0)]))
+    spans = []
+    for is_needed in np.split(has_data, [len(valid)]):
+        is_needed[halo:-halo] = 1
+        first, last = np.flatnonzero(is_needed)[[0, -1]].tolist()
+        spans.append((first - halo, last + 1 - first))
+    (down, rows), (right, cols) = spans
+    return Tile(tile.row + down, tile.col + right, rows, cols)
 
 
 def measure_classes(
