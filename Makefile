@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := .venv/floors
 FLOOR_TESTS := \
-	tests/api/test_buildings.py::test_polygons_mask_confidence_and_picture_agree \
+	tests/api/buildings/test_building_outputs.py::test_polygons_mask_confidence_and_picture_agree \
 	tests/api/test_mapping.py \
 	tests/core/test_neighbours.py \
 	tests/model/test_released.py \

@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from papers.building_tiles import Tile, overlaps, tiles, turned
 from torchrs.pu import BuildingExtractor
 from torchrs.pu.buildings import ranking
+from torchrs.raster.drawing import polygons_of
 from torchrs.raster.grid import Grid
-from torchrs.raster.outputs.footprints import polygons_of
 
 # So many candidates of a tile are fitted to, from those with some confidence.
 _CANDIDATES = 3000

@@ -1,8 +1,6 @@
 import pytest
 from networks import tiny_network
 
-from torchrs.filters.recent import RecentTensors
-
 
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
@@ -12,4 +10,4 @@ def weights(tmp_path_factory):
 @pytest.fixture
 def uncached(monkeypatch):
     """Every window goes through the network each time that it is needed."""
-    monkeypatch.setattr("torchrs.filters.pretrained._RECENT", RecentTensors(0))
+    monkeypatch.setattr("torchrs.filters.pretrained._RECENT_BYTES", 0)

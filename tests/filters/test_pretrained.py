@@ -21,7 +21,7 @@ from torchrs.core.errors import TorchrsError
 from torchrs.filters import PCA, Chip, FeatureStack, Indices, Pretrained, Texture
 from torchrs.filters.chips import narrowed
 from torchrs.filters.network import Network
-from torchrs.filters.recent import RecentTensors
+from torchrs.filters.pretrained import _recall, _recent, _remember
 
 
 def picture(rows, cols, bands=3, seed=0):
@@ -40,7 +40,7 @@ def runs(monkeypatch):
     calls = []
     tokens = Network.tokens
     monkeypatch.setattr(Network, "tokens", lambda *arguments: calls.append(1) or tokens(*arguments))
-    monkeypatch.setattr("torchrs.filters.pretrained._RECENT", RecentTensors(64 << 20))
+    _recent.cache_clear()
     return calls
 
 
@@ -152,16 +152,17 @@ def test_each_window_runs_once_and_only_if_it_is_needed(weights, runs):
     assert len(runs) == 1
 
 
-def test_the_cache_keeps_the_latest_within_the_memory_limit():
-    cache = RecentTensors(1200)
+def test_the_cache_keeps_the_latest_within_the_memory_limit(monkeypatch):
+    monkeypatch.setattr("torchrs.filters.pretrained._RECENT_BYTES", 1200)
     for key in "abc":
-        cache.put(key, torch.zeros(100))
-    cache.get("a")
-    cache.put("d", torch.zeros(100))
-    assert [key for key in "abcd" if cache.get(key) is not None] == ["a", "c", "d"]
+        _remember(key, torch.zeros(100))
+    _recall("a")
+    _remember("d", torch.zeros(100))
+    assert [key for key in "abcd" if _recall(key) is not None] == ["a", "c", "d"]
     with memory_limit("1.3GB"):
-        cache.put("e", torch.zeros(100))
-    assert [key for key in "abcde" if cache.get(key) is not None] == ["e"]
+        for key in "ef":
+            _remember(key, torch.zeros(100))
+        assert [key for key in "abcdef" if _recall(key) is not None] == ["f"]
 
 
 def test_threads_share_a_step_and_its_pickle_holds_no_network(weights, uncached):

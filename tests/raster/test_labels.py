@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -143,3 +144,18 @@ def test_an_added_class_gets_a_colour_of_its_own(added):
     more = first.updated(Legend.of({4: "lake"})).only(range(1, 4 + added))
     assert more.colours[:3] == first.colours
     assert len(set(more.colours)) == 3 + added
+
+
+@pytest.mark.parametrize("ending", ["shp", "gpkg", "geojson", "zip"])
+@pytest.mark.parametrize("stem", ["new!old", "new!/old", "old;new"])
+def test_a_name_that_pyogrio_would_take_apart_is_read_as_it_stands(stem, ending):
+    write_vectors("old.gpkg", TWO, id=[8, 9])
+    Path("draft").mkdir()
+    Path("new!").mkdir()
+    write_vectors(f"draft/a.{ending.replace('zip', 'shp')}", TWO, id=[1, 2])
+    if ending == "zip":
+        shutil.make_archive(stem, "zip", "draft")
+    else:
+        for file in Path("draft").iterdir():
+            file.rename(stem + file.suffix)
+    assert drawn(f"{stem}.{ending}", "id").counts() == {1: 6, 2: 4}

@@ -323,3 +323,12 @@ def test_labels_that_cannot_be_edited_are_refused_and_left_alone(grid):
         with pytest.raises(TorchrsError, match=message):
             LabelStore(name, grid)
         assert Path(name).read_bytes() == before
+
+
+def test_a_name_that_pyogrio_would_take_for_an_archive_is_made_and_edited(grid):
+    Path("old.gpkg").write_text("kept")
+    store = LabelStore("new!old.gpkg", grid)
+    store.edit(lambda layer: layer.add_class("a"))
+    paint(store, 3, 4, 5, 1)
+    assert labelled("new!old.gpkg").sum() == 25
+    assert Path("old.gpkg").read_text() == "kept"

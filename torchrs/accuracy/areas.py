@@ -16,7 +16,12 @@ HECTARE = 10_000
 
 
 def area_unit(grid: Grid) -> str:
-    return "pixels" if grid.pixel_areas(Tile(0, 0, 1, 1)) is None else "ha"
+    return "ha" if grid.has_areas else "pixels"
+
+
+def unit_size(grid: Grid) -> int:
+    """What gives `area_unit` when an area in square metres, or without a CRS in pixels, is divided by it."""
+    return HECTARE if grid.has_areas else 1
 
 
 class Counted(NamedTuple):

@@ -15,8 +15,10 @@ from torchrs.api.running import announce_device, limits
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, refuse_unused
 from torchrs.core.files import PathLike, replacing
+from torchrs.core.seeds import check_seed
 from torchrs.mapping.buildings.bands import in_band_order
-from torchrs.mapping.buildings.outlining import OutlinedMask, Outliner
+from torchrs.mapping.buildings.outlining import Outliner
+from torchrs.mapping.buildings.outputs import Footprints, OutlinedMask
 from torchrs.mapping.buildings.result import BuildingsResult
 from torchrs.mapping.buildings.tiles import LEGEND, NODATA, TileBuildings, as_layers
 from torchrs.mapping.buildings.training import Learnt, find_collar, learn, usual_side
@@ -24,13 +26,13 @@ from torchrs.mapping.provenance import Provenance
 from torchrs.pu import BuildingExtractor
 from torchrs.pu.buildings.outlines import OUTLINES
 from torchrs.raster.compass import Compass
+from torchrs.raster.datasets import own_files
 from torchrs.raster.grid import Grid
 from torchrs.raster.objects import Data
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
-from torchrs.raster.outputs.footprints import Footprints
-from torchrs.raster.outputs.geopackage import check_plain_path, is_geopackage
-from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names
+from torchrs.raster.outputs.geopackage import is_geopackage
+from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names, is_geotiff_name
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
 from torchrs.tiles.engine import Run, process
@@ -105,8 +107,6 @@ def extract_buildings(
     if labels is None:
         refuse_unused("without labels", layer=layer)
     polygons = output if output is not None and is_geopackage(output) else None
-    if polygons is not None:
-        check_plain_path(polygons)
     mask_file = raster if polygons or output is None else output
     if mask_file is None and confidence is None:
         refuse_unused("without a raster to write", creation_options=creation_options, cog=cog)
@@ -118,7 +118,7 @@ def extract_buildings(
         grid = opened.grid
         compass = Compass(grid)
         extractor = _build(compass, sun_azimuth, pixel_size, params or {}, run.devices(opened)[0], seed)
-        inputs = [*opened.files, labels] if isinstance(labels, str | os.PathLike) else opened.files
+        inputs = [*opened.files, *own_files(labels)]
         with reporting.claim(opened, [output, raster, confidence, stages], inputs):
             known = None
             if labels is not None:
@@ -139,8 +139,7 @@ def extract_buildings(
             label_offset = extractor.reduction.to_given(extractor.known_offset_ or (0, 0))
             are_new = None if known is None else partial(known.are_new, offset=label_offset)
             outliner = Outliner(grid, outline, extractor.min_area, pixel_size)
-            footprints = Footprints(polygons, grid, outliner, overwrite, are_new)
-            footprints.tags = geotiff.tags
+            footprints = Footprints(polygons, grid, outliner, overwrite, geotiff.tags, are_new)
             in_memory = MapArray("mask", grid.extent, LEGEND, opened.given)
             rasters: list[Output] = [in_memory] if output is None else []
             if mask_file is not None:
@@ -211,10 +210,8 @@ def _check_names(
     output: PathLike | None, raster: PathLike | None, confidence: PathLike | None, stages: PathLike | None
 ) -> None:
     if output is not None and not is_geopackage(output):
-        try:
-            check_geotiff_names(output)
-        except TorchrsError:
-            raise TorchrsError(f"{output} should end in .gpkg for polygons, or in .tif for a mask.") from None
+        if not is_geotiff_name(output):
+            raise TorchrsError(f"{output} should end in .gpkg for polygons, or in .tif for a mask.")
         if raster is not None:
             raise TorchrsError(f"{output} is already a mask. Leave out `raster`, or write polygons to a .gpkg.")
     check_geotiff_names(raster, confidence)
@@ -230,7 +227,7 @@ def _build(
     device: Device,
     seed: int,
 ) -> BuildingExtractor:
-    check_number("seed", seed, 0, 2**32 - 1, whole=True)
+    check_seed(seed)
     for name in params:
         check_choice("A parameter's name", name, _PARAMETERS)
     metres = compass.pixel_size if pixel_size is None else pixel_size

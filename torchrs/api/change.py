@@ -11,7 +11,7 @@ from torchrs.api.keywords import documented
 from torchrs.api.running import limits
 from torchrs.changes.maps import map_change
 from torchrs.changes.table import ChangeResult
-from torchrs.core.errors import TorchrsError, refuse_unused
+from torchrs.core.errors import refuse_unused
 from torchrs.core.files import PathLike, claim_outputs
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import own_files
@@ -94,11 +94,9 @@ def change(
 def _further_vector_files(output: PathLike) -> list[Path]:
     """Check the name of a file of polygons, and give those that are written with it."""
     # This imports Numba, which a run that writes a raster does not wait for.
-    from torchrs.raster.outputs.vectors import ENDINGS, check_vector_name, companions, is_vector_name
+    from torchrs.raster.outputs.vectors import check_map_name, companions
 
-    if not is_vector_name(output):
-        raise TorchrsError(f"{output} should end in .tif for a GeoTIFF, or in {ENDINGS} for polygons.")
-    check_vector_name(output)
+    check_map_name(output)
     return companions(output)
 
 

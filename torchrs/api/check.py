@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from torchrs.api.keywords import documented
 from torchrs.api.running import announce_device, limits
 from torchrs.core.device import Device, describe_device, resolve_device
-from torchrs.core.errors import TorchrsError, check_choice, check_number, refuse_unused
+from torchrs.core.errors import TorchrsError, check_choice, refuse_unused
+from torchrs.core.seeds import check_seed
 from torchrs.model.agreement import PIXELS, Comparison, Pixels, compare_methods
 from torchrs.model.diagnosis import Diagnosis, diagnose
 from torchrs.model.registry import CHECKED
@@ -59,7 +60,7 @@ def check(
         invert_mask=invert_mask, keep_clouds=keep_clouds, nodata=nodata, scale=scale, offset=offset,
         resolution=resolution, mosaic=mosaic, series=series, composite=composite,
     )  # fmt: skip
-    check_number("seed", seed, 0, 2**32 - 1, whole=True)
+    check_seed(seed)
     methods = [methods] if isinstance(methods, str) else methods or CHECKED
     for method in methods:
         check_choice("method", method, CHECKED)

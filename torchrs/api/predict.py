@@ -6,18 +6,17 @@ from typing import Any
 
 from torchrs.api.folders import FolderJob, Folders, is_folder
 from torchrs.api.keywords import MEANINGS, documented
+from torchrs.api.models import as_model, model_files
 from torchrs.api.reporting import Reporting
 from torchrs.api.running import announce_device, limits
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike
 from torchrs.mapping.maps import MapOptions
-from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.model.registry import Parameters
 from torchrs.model.smoothing import read_smoothing, smoother_name
 from torchrs.patches.sizes import MinArea
-from torchrs.raster.datasets import own_files
 from torchrs.raster.objects import Data, is_lazy_scene
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
 from torchrs.raster.scenes.opening import Image, open_scene
@@ -100,11 +99,11 @@ def predict(
 
     def prepared(options: MapOptions) -> Model:
         """The model, loaded if it is a path, and finished as this run asks."""
-        trained = model if isinstance(model, Model) else load(model)
+        trained = as_model(model)
         options.check_method(trained.method, trained.estimator.TAGS)
         return _with_min_area(_with_smoothing(trained, smooth, params, seed), min_area, connectivity)
 
-    inputs = model.sources if isinstance(model, Model) else own_files(model)
+    inputs = model_files(model)
     if output is not None and is_folder(output):
         many = FolderJob(scene, Folders(output, proba, confidence, report), reading, inputs, format or "tif")
         # Each scene's own files take the place of the first one's.

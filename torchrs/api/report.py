@@ -8,11 +8,10 @@ from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
-from torchrs.accuracy.areas import mapped_areas
+from torchrs.accuracy.areas import measure_map
 from torchrs.accuracy.reference import score
 from torchrs.api.keywords import documented
+from torchrs.api.models import as_model, model_files
 from torchrs.api.naming import warnings_so_far
 from torchrs.api.running import limits
 from torchrs.changes.table import ChangeResult
@@ -23,7 +22,6 @@ from torchrs.mapping.buildings.result import BuildingsResult
 from torchrs.mapping.buildings.tiles import LEGEND as BUILDINGS
 from torchrs.mapping.maps import MapResult
 from torchrs.mapping.provenance import Provenance
-from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.raster.datasets import is_raster, own_files
 from torchrs.raster.legend import Legend, LegendSource, read_legend
@@ -36,7 +34,6 @@ from torchrs.raster.shapes import opens_as_vectors
 from torchrs.report.change import change_note, change_table
 from torchrs.report.footprints import write_mask
 from torchrs.report.page import Assessment, Census, Page, Table
-from torchrs.tiles.reading import read
 
 log = logging.getLogger("torchrs")
 
@@ -89,10 +86,10 @@ def write_report(
     buildings = result if isinstance(result, BuildingsResult) else None
     with limits(threads, memory):
         opened = open_scene(scene)
-        sources = map, model, confidence, stages, reference, legend
-        inputs = [*opened.files, *(file for source in sources for file in own_files(source))]
+        sources = map, confidence, stages, reference, legend
+        inputs = [*opened.files, *model_files(model), *(file for source in sources for file in own_files(source))]
         with claim_outputs([output], overwrite, inputs), _opened_map(map, buildings, opened) as (raster, footprints):
-            trained = model if isinstance(model, Model) or model is None else load(model)
+            trained = None if model is None else as_model(model)
             given = read_legend(legend)
             census = _census(raster, mapped)
             provenance = Provenance.from_tags(footprints.tags if footprints else raster.tags)
@@ -109,8 +106,9 @@ def write_report(
                     shown = raster.legend
 
             paths = [*inputs, *command, *(trained.sources if trained else ())]
+            source = map if footprints else raster
             page = Page(
-                title=file_name(result.path if result and result.path else map if footprints else raster),
+                title=file_name(result.path if result and result.path else source),
                 map=raster,
                 legend=shown.only(census.classes),
                 census=census,
@@ -155,8 +153,10 @@ def _opened_map(
     """Yield the map and any footprints. Footprints without a mask are drawn on the scene's grid, in a scratch file."""
     if not _are_vectors(map):
         raster = open_map(as_raster(map, "the map"))
-        has_footprints = buildings is not None and _are_vectors(buildings.path)
-        yield raster, read_outlines(buildings.path, raster.grid) if buildings and has_footprints else None
+        if buildings is not None and _are_vectors(buildings.path):
+            yield raster, read_outlines(buildings.path, raster.grid)
+        else:
+            yield raster, None
         return
     footprints = read_outlines(map, scene.grid)
     with TemporaryDirectory() as folder:
@@ -169,12 +169,12 @@ def _census(raster: CodeRaster, result: MapResult | None) -> Census:
     if result is not None:
         census = Census({row["code"]: row for row in result.classes}, result.nodata_pixels, result.nodata_causes)
     else:
-        with read(raster, raster.grid.tiles(1024)) as parts:
-            nodata_pixels = sum(int(np.count_nonzero(~part.has_code)) for part in parts)
-        areas = dict.fromkeys(raster.legend.codes, 0.0) | mapped_areas(raster)
+        pixels, measured = measure_map(raster)
+        nodata_pixels = raster.grid.extent.pixels - pixels.total()
+        areas = dict.fromkeys(raster.legend.codes, 0.0) | measured
         census = Census({code: {"area": area} for code, area in areas.items()}, nodata_pixels)
     if not any(row["area"] for row in census.classes.values()):
-        raise TorchrsError(f"{raster} has no classified pixel.")
+        raise raster.empty_error()
     return census
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchrs.api.keywords import documented
 from torchrs.api.running import limits
-from torchrs.core.errors import TorchrsError, refuse_unused
+from torchrs.core.errors import refuse_unused
 from torchrs.core.files import PathLike, claim_outputs
 from torchrs.patches.maps import PatchResult, write_sieved
 from torchrs.patches.sieve import sieve_array
@@ -60,6 +60,6 @@ def sieve(
 def _in_memory(given: Data, raster: CodeRaster, min_area: MinArea) -> Any:
     codes, has_code = read_window(raster, raster.grid.extent)
     if not has_code.any():
-        raise TorchrsError(f"{raster} has no classified pixel.")
+        raise raster.empty_error()
     merged = sieve_array(codes, has_code, min_area, raster.grid)
     return with_codes(given, raster, merged, has_code)

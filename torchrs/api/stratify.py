@@ -57,7 +57,7 @@ def stratify(
             for part in parts:
                 reservoir.offer(part)
         if not reservoir.pixels.size:
-            raise TorchrsError(f"{labels} has no classified pixel.")
+            raise mapped.empty_error()
         for code, quota in quotas.items():
             surplus = random.permutation(np.flatnonzero(reservoir.pixels.codes == code))[quota:]
             reservoir.keep(~np.isin(np.arange(reservoir.pixels.size), surplus))

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from torchrs.api.keywords import MEANINGS, documented
+from torchrs.api.models import as_model, model_files
 from torchrs.api.running import announce_device, limits
 from torchrs.api.sources import one_each
 from torchrs.core.device import Device, describe_device, resolve_device
 from torchrs.core.errors import check_number, refuse_unused
 from torchrs.core.files import PathLike, claim_outputs
-from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.raster.datasets import own_files
 from torchrs.raster.grid import Grid
@@ -79,19 +79,20 @@ def suggest(
     check_number("count", count, 1, _MOST_PLACES, whole=True)
     check_number("seed", seed, 0, whole=True)
     check_points_name(output)
-    sources = [] if labels is None else list(labels) if isinstance(labels, list | tuple) else [labels]
+    given = labels if isinstance(labels, list | tuple) else [labels]
+    sources = [] if labels is None else list(given)
     if not sources:
         refuse_unused("without labels", field=field, layer=layer)
     if output is None:
         refuse_unused("without an output", overwrite=overwrite)
-    inputs = list(model.sources if isinstance(model, Model) else own_files(model))
+    inputs = model_files(model)
     inputs += [file for source in sources for file in own_files(source)]
     with limits(threads, memory):
         opened = open_scene(scene, reading)
         with claim_outputs([output], overwrite, [*opened.files, *inputs]):
             place = resolve_device(device, opened.given)
             announce_device(describe_device(place))
-            trained = model if isinstance(model, Model) else load(model)
+            trained = as_model(model)
             matched = trained.bands.match(opened)
             known = _open_each(sources, matched.grid, field, layer)
             places = suggest_places(trained, matched, known, count, place, seed)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from torchrs.accuracy.areas import HECTARE, area_unit
+from torchrs.accuracy.areas import area_unit, unit_size
 from torchrs.accuracy.matching import Pairs
 from torchrs.changes.matching import shared_classes
 from torchrs.changes.overlay import Amount, Overlay
@@ -101,7 +101,7 @@ def _sieved(
             for runs in parts:
                 totals.add_runs(runs, grid)
             yield np.concatenate([runs.painted(*storage) for runs in parts])
-    scale = HECTARE if area_unit(grid) == "ha" else 1
+    scale = unit_size(grid)
     amounts.update({code: Amount(pixels, totals.areas[code] / scale) for code, pixels in totals.pixels.items()})
 
 

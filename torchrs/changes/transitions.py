@@ -4,7 +4,7 @@ import colorsys
 from collections.abc import Iterable
 from typing import Any
 
-from torchrs.raster.legend import Legend
+from torchrs.raster.legend import Legend, colour_bytes, colour_text
 
 # With larger codes, those of the transitions would not fit in the 16 bits that a palette allows.
 _LARGEST_PLAIN_CODE = 99
@@ -60,17 +60,13 @@ class Transitions:
 
     def _colour(self, before: int, after: int) -> str:
         """Change has the strong hue of the new class, in a shade for the old one. The rest is pale."""
-        channels = [channel / 255 for channel in bytes.fromhex(self._colours[after][1:])]
+        channels = [channel / 255 for channel in colour_bytes(self._colours[after])]
         if before == after:
-            return _as_text(_TINT * channel + (1 - _TINT) * _GREY for channel in channels)
+            return colour_text(_TINT * channel + (1 - _TINT) * _GREY for channel in channels)
         origins = [code for code in self.classes.codes if code != after]
         place = (origins.index(before) + 0.5) / len(origins)
         hue, _, saturation = colorsys.rgb_to_hls(*channels)
         if saturation > _GREYISH:
             saturation = max(saturation, _LEAST_SATURATION)
         lightness = _DARKEST + place * (_LIGHTEST - _DARKEST)
-        return _as_text(colorsys.hls_to_rgb((hue + _HUE_SPAN * (place - 0.5)) % 1, lightness, saturation))
-
-
-def _as_text(channels: Iterable[float]) -> str:
-    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+        return colour_text(colorsys.hls_to_rgb((hue + _HUE_SPAN * (place - 0.5)) % 1, lightness, saturation))

@@ -1,6 +1,4 @@
-import csv
 import math
-import sys
 from typing import Any
 
 import click
@@ -22,8 +20,7 @@ _PERCENT = "{:.1%}"
 @click.option("--csv", "as_csv", is_flag=True, help="Print the results as CSV, a row a reference class.")
 def assess(as_json: bool, as_csv: bool, **settings: Any) -> None:
     """Score a map against reference labels."""
-    if as_json and as_csv:
-        raise click.UsageError("Choose one of --json and --csv.")
+    options.refuse_two_formats(as_json, as_csv)
     accuracy = options.call(torchrs.assess, **settings)
     printing.show(accuracy.summary(), as_json, _print_csv if as_csv else _print)
 
@@ -91,11 +88,9 @@ def _print_csv(summary: printing.Summary) -> None:
     classes = [_flattened(row) for row in summary["classes"]]
     skipped = ("samples", "classes", "confusion_matrix")
     overall = _flattened({key: value for key, value in summary.items() if key not in skipped})
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*classes[0], *(f"mapped_as_{row['code']}" for row in classes), *overall])
-    for row, counts in zip(classes, summary["confusion_matrix"], strict=True):
-        name = printing.spreadsheet_text(row["name"])
-        writer.writerow([*(row | {"name": name}).values(), *counts, *overall.values()])
+    columns = [f"mapped_as_{row['code']}" for row in classes]
+    lines = zip(classes, summary["confusion_matrix"], strict=True)
+    printing.csv_table([row | dict(zip(columns, counts, strict=True)) | overall for row, counts in lines])
 
 
 def _flattened(figures: printing.Summary) -> printing.Summary:

@@ -1,7 +1,5 @@
-import csv
 import math
 import shlex
-import sys
 from typing import Any
 
 import click
@@ -22,17 +20,19 @@ _COLUMNS = ("before", "after", "gain", "loss", "net")
 @options.overwrite
 @click.option("--min-area", metavar="AREA", help="Count smaller patches of change as unchanged: 0.5ha, 500m2 or 9px.")
 @options.combine(options.connectivity, options.legend, options.report)
-@click.option(
-    "--image", "scene", multiple=True, metavar="IMAGE", callback=lambda _, __, paths: list(paths),
+@options.repeatable(
+    "--image",
+    "scene",
+    metavar="IMAGE",
     help="The image that the report shows under the change. Repeatable, for its bands.",
-)  # fmt: skip
+)
 @options.combine(options.geotiff, options.limits, options.as_json)
 @click.option("--csv", "as_csv", is_flag=True, help="Print the results as CSV, a row a class.")
 def change(as_json: bool, as_csv: bool, **settings: Any) -> None:
     """Map and measure what changed between two maps."""
-    if as_json and as_csv:
-        raise click.UsageError("Choose one of --json and --csv.")
-    summary = options.call(torchrs.change, **settings).summary()
+    options.refuse_two_formats(as_json, as_csv)
+    command = options.command_line() if settings["report"] else None
+    summary = options.call(torchrs.change, command=command, **settings).summary()
     printing.show(summary, as_json, _print_csv if as_csv else _print)
     click.echo(_advice(summary), err=as_json or as_csv)
 
@@ -75,11 +75,10 @@ def _print(summary: printing.Summary) -> None:
 
 def _print_csv(summary: printing.Summary) -> None:
     classes = summary["classes"]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*classes[0], *(f"to_{row['code']}" for row in classes), "area_unit"])
-    for row, line in zip(classes, summary["matrix"], strict=True):
-        name = printing.spreadsheet_text(row["name"])
-        writer.writerow([*(row | {"name": name}).values(), *line, summary["area_unit"]])
+    columns = [f"to_{row['code']}" for row in classes]
+    unit = {"area_unit": summary["area_unit"]}
+    lines = zip(classes, summary["matrix"], strict=True)
+    printing.csv_table([row | dict(zip(columns, areas, strict=True)) | unit for row, areas in lines])
 
 
 def _advice(summary: printing.Summary) -> str:

@@ -13,7 +13,7 @@ from torchrs.cli import options, printing
     help="A method, with any feature steps or smoother of its own: svm+texture, svm+mrf. Repeatable. A random"
     " forest, rf, always runs.",
 )  # fmt: skip
-@click.option("--folds", type=int, default=5, show_default=True)
+@click.option("--folds", type=int, default=5, show_default=True, help="Folds of the cross-validation.")
 @options.combine(options.params, options.features, options.smooth, options.run)
 def compare(scene: Any, as_json: bool, **settings: Any) -> None:
     """Compare methods on the same held-out polygons or blocks."""

@@ -26,6 +26,11 @@ def combine(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def repeatable(*names: str, metavar: str, help: str) -> Decorator:
+    """An option whose values make a list."""
+    return click.option(*names, multiple=True, metavar=metavar, callback=lambda _, __, texts: list(texts), help=help)
+
+
 def _pairs(texts: tuple[str, ...], spelling: Callable[[str], str] = str) -> dict[str, str]:
     """The values by name. Two names of the same `spelling` are refused."""
     pairs: dict[str, str] = {}
@@ -94,8 +99,8 @@ selection = combine(
         help="Bands to use, by number from 1 through the files, by name or by role: 1..5, B04,B08 or red,nir.",
     ),
     click.option("--bounds", callback=lambda _, __, text: _bounds(text), help='Use only "left bottom right top".'),
-    click.option(
-        "--mask", multiple=True, metavar="PATH", callback=lambda _, __, paths: list(paths),
+    repeatable(
+        "--mask", metavar="PATH",
         help="Use only pixels in these polygons, or where this raster is not 0. Repeatable.",
     ),
     click.option("--mask-band", type=int, metavar="N", help="The band of the mask; without --mask, of each image."),
@@ -229,11 +234,16 @@ def output(kind: str) -> Decorator:
     return combine(click.option("-o", "--output", required=True, metavar=kind, help="The file to write."), overwrite)
 
 
-def labels(required: bool = True, per_scene: bool = False) -> Decorator:
+def per_class(default: int = 1000) -> Decorator:
+    meaning = f"The most training pixels a class.  [default: {default}]"
+    return click.option("--per-class", type=int, metavar="N", help=meaning)
+
+
+def labels(required: bool = True, per_scene: bool = False, pixels_per_class: int = 1000) -> Decorator:
     return combine(
         click.option("--labels", required=required, metavar="PATH", help="Polygons, points or a raster of classes."),
         _fields(per_scene),
-        click.option("--per-class", type=int, metavar="N", help="The most training pixels a class.  [default: 1000]"),
+        per_class(pixels_per_class),
     )
 
 
@@ -263,10 +273,17 @@ def command_line() -> list[str]:
     return click.get_current_context().meta["words"]
 
 
+def refuse_two_formats(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise click.UsageError("Choose one of --json and --csv.")
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The options that were set. The others are left out, so that a job's own defaults apply."""
+    return {name: value for name, value in settings.items() if value is not None and value != []}
+
+
 def call(job: Callable[..., T], *arguments: Any, **settings: Any) -> T:
-    """Run a job with progress bars. Options that were not set are left out, so that its own defaults apply."""
-    given = {name: value for name, value in settings.items() if value is not None and value != []}
-    if "report" in given:
-        given["command"] = command_line()
+    """Run a job with progress bars."""
     with show_progress(sys.stderr.isatty()):
-        return job(*arguments, **given)
+        return job(*arguments, **given(settings))

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import torchrs
-from torchrs.cli import options, patches, printing
+from torchrs.cli import options, printing
 
 
 @click.command()
@@ -12,4 +12,4 @@ from torchrs.cli import options, patches, printing
 @options.combine(options.min_area(), options.simplify, options.legend, options.limits, options.as_json)
 def polygonise(as_json: bool, **settings: Any) -> None:
     """Turn a map into polygons with their areas."""
-    printing.show(options.call(torchrs.polygonise, **settings).summary(), as_json, patches.print_result)
+    printing.show(options.call(torchrs.polygonise, **settings).summary(), as_json, printing.patch_result)

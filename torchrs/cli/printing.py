@@ -1,11 +1,17 @@
 """Results on stdout, as tables or JSON. Every function takes a `summary()`."""
 
+import csv
 import json
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
 from rich.cells import cell_len
+
+from torchrs.core.limits import MAX_CLASSES
+from torchrs.mapping.wording import describe_method
+from torchrs.raster.tables import looks_like_formula
 
 Summary = dict[str, Any]
 
@@ -33,9 +39,13 @@ def _printable(cell: object) -> str:
     return "".join(character if character.isprintable() else " " for character in str(cell))
 
 
-def spreadsheet_text(text: str) -> str:
-    """For a cell of a CSV file. A spreadsheet would run a text that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+def csv_table(rows: Sequence[Summary]) -> None:
+    """Print a CSV file with a column for each key. A class's name stays text in a spreadsheet."""
+    writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        name = row["name"]
+        writer.writerow(row | {"name": f"'{name}" if looks_like_formula(name) else name})
 
 
 def title(row: Summary) -> str:
@@ -69,15 +79,11 @@ def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = Tru
 
 def _choice(summary: Summary) -> str:
     """The method, the features and the smoothing, in a few words."""
-    words = [f"{summary['method']} on {len(summary['bands'])} bands", *summary["features"]]
-    if context := summary["context"]:
-        words.append(
-            f"pooled with the surroundings within {context['reach']} pixels ({context['share']:.0%} of the vote)"
-        )
+    words = [describe_method(summary)]
     if summary["smoothing"] != "none":
         strength = summary["smoothing_parameters"].get("strength")
         words.append(f"smoothed by {summary['smoothing']}" + ("" if strength is None else f" of strength {strength:g}"))
-    elif context:
+    elif summary["context"]:
         words.append("not smoothed")
     if summary["min_area"]:
         words.append(f"with patches under {summary['min_area']} merged")
@@ -88,7 +94,9 @@ def model(summary: Summary) -> None:
     pixels = sum(row["samples"] for row in summary["classes"])
     click.echo(f"Model: {_choice(summary)}; {pixels:,} training pixels")
     if tuned := {name: summary["parameters"][name] for name in summary["tuned"]}:
-        pairs = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in tuned.items())
+        pairs = (
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in tuned.items()
+        )
         click.echo(f"Tuned: {', '.join(pairs)}")
     validation = summary["validation"] or {}
     if "recall" in validation:
@@ -111,19 +119,41 @@ def model(summary: Summary) -> None:
         table(["Class", "Samples"], ([title(row), f"{row['samples']:,}"] for row in summary["classes"]))
 
 
-def map_result(summary: Summary) -> None:
+def _class_areas(summary: Summary, decimals: int) -> None:
+    """Each class's share of the area, and whichever figures its row has. `decimals` are those of hectares."""
     classes = summary["classes"]
     unit = summary["area_unit"]
-    total = max(sum(row["pixels"] for row in classes), 1)
-    click.echo(f"Map: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
-    areas = {"area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most", "polygons": "Polygons"}
-    keys = [key for key in areas if key in classes[0]]
-    formats = dict.fromkeys(areas, ",.1f" if unit == "ha" else ",.0f") | {"polygons": ","}
+    headings = {
+        "area": f"Area ({unit})", "lower_area": "At least", "upper_area": "At most", "area_before": "Before merging",
+        "polygons": "Polygons",
+    }  # fmt: skip
+    keys = [key for key in headings if key in classes[0]]
+    formats = dict.fromkeys(headings, f",.{decimals}f" if unit == "ha" else ",.0f") | {"polygons": ","}
+    total = sum(row["area"] for row in classes) or 1
     rows = (
-        [title(row), _percent(row["pixels"] / total), *(format(row[key], formats[key]) for key in keys)]
+        [title(row), _percent(row["area"] / total), *(format(row[key], formats[key]) for key in keys)]
         for row in classes
     )
-    table(["Class", "Share", *(areas[key] for key in keys)], rows)
+    table(["Class", "Share", *(headings[key] for key in keys)], rows)
+
+
+def patch_result(summary: Summary) -> None:
+    """What `sieve` or `polygonise` wrote."""
+    classes = summary["classes"]
+    kind = "Map"
+    if "polygons" in classes[0]:
+        count = sum(row["polygons"] for row in classes)
+        kind = "1 polygon" if count == 1 else f"{count:,} polygons"
+    click.echo(f"{kind}: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
+    if len(classes) > MAX_CLASSES:
+        click.echo(f"It has {len(classes):,} codes. --json lists their areas.")
+    else:
+        _class_areas(summary, decimals=2)
+
+
+def map_result(summary: Summary) -> None:
+    click.echo(f"Map: {summary['path']}; {summary['nodata_pixels']:,} pixels are nodata")
+    _class_areas(summary, decimals=1)
     if summary["routes"]:
         click.echo("Routes: " + ", ".join(f"{name} {share:.1%}" for name, share in summary["routes"].items()))
 

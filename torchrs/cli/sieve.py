@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import torchrs
-from torchrs.cli import options, patches, printing
+from torchrs.cli import options, printing
 
 
 @click.command()
@@ -13,4 +13,4 @@ from torchrs.cli import options, patches, printing
 @options.combine(options.legend, options.geotiff, options.limits, options.as_json)
 def sieve(as_json: bool, **settings: Any) -> None:
     """Merge a map's small patches into their neighbours."""
-    printing.show(options.call(torchrs.sieve, **settings).summary(), as_json, patches.print_result)
+    printing.show(options.call(torchrs.sieve, **settings).summary(), as_json, printing.patch_result)

@@ -12,7 +12,7 @@ from torchrs.model.registry import AUTOMATIC, FEATURES, METHODS
 @options.scene
 @click.option("--labels", required=True, metavar="PATH", help="A GeoPackage, new or not, or other labels to copy.")
 @options.fields
-@click.option("--per-class", type=int, metavar="N", help="The most training pixels a class.  [default: 1000]")
+@options.per_class()
 @click.option("--method", type=click.Choice([AUTOMATIC, *METHODS]), metavar="NAME", help="The method to start with.")
 @click.option("--features", multiple=True, type=click.Choice(list(FEATURES)), help="A feature step. Repeatable.")
 @options.smooth
@@ -30,8 +30,9 @@ def studio(
     from torchrs.api.labelling import Project, Session, Settings
     from torchrs.studio.server import Server, listen
 
-    given = {name: value for name, value in reading.items() if value is not None and value != []}
-    project = Project(scene, labels, given, field, layer, legend, per_class, device, seed, threads, memory)
+    project = Project(
+        scene, labels, options.given(reading), field, layer, legend, per_class, device, seed, threads, memory
+    )
     settings = Settings(method or ("svm" if features else AUTOMATIC), features, smooth)
     with listen(port) as listener, Session(project, settings) as session, suppress(KeyboardInterrupt):
         server = Server(session, listener)

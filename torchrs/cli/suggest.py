@@ -7,17 +7,19 @@ import torchrs
 from torchrs.cli import options, printing
 
 
-def _repeatable(option: str, metavar: str, meaning: str) -> options.Decorator:
-    return click.option(option, multiple=True, metavar=metavar, callback=lambda _, __, given: list(given), help=meaning)
-
-
 @click.command()
 @click.argument("model")
 @options.combine(options.scene, options.any_names, options.output("POINTS"))
 @click.option("--count", type=int, default=20, show_default=True, metavar="N", help="How many places to suggest.")
-@_repeatable("--labels", "PATH", "The labels so far, which the places keep away from and look unlike. Repeatable.")
-@_repeatable("--field", "NAME", "The attribute that holds the class: once for all the labels, or once for each.")
-@_repeatable("--layer", "NAME", "The layer, in a file that has several: once for all the labels, or once for each.")
+@options.repeatable(
+    "--labels", metavar="PATH", help="The labels so far, which the places keep away from and look unlike. Repeatable."
+)
+@options.repeatable(
+    "--field", metavar="NAME", help="The attribute that holds the class: once for all the labels, or once for each."
+)
+@options.repeatable(
+    "--layer", metavar="NAME", help="The layer, in a file that has several: once for all the labels, or once for each."
+)
 @options.run
 def suggest(as_json: bool, **settings: Any) -> None:
     """Write points where new labels would improve a model most."""

@@ -150,9 +150,7 @@ class FeatureStep(Estimator):
 
     def _fill_by_parts(self, image: Tensor, valid: Tensor, out: Tensor, device: torch.device) -> None:
         """`apply_part`, with one tile and its halo on `device` at a time."""
-        height, width = valid.shape
-        for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
-            tile = slice(top, top + _TILE), slice(left, left + _TILE)
+        for tile in _tiles(valid.shape):
             around, inner = with_halo(tile, self.halo, valid.shape)
             origin = around[0].start, around[1].start
             out[:, *tile] = self.apply_part(image[:, *around].to(device), valid[around].to(device), inner, origin)
@@ -160,16 +158,19 @@ class FeatureStep(Estimator):
     def _fill_by_tiles(self, image: Tensor, valid: Tensor, out: Tensor, device: torch.device) -> None:
         """`fill`, with one tile and its halo on `device` at a time."""
         halo = self.halo
-        height, width = valid.shape
         most_pixels = math.prod(min(size, _TILE + 2 * halo) for size in valid.shape)
         buffer = large_empty((len(out) * most_pixels,), torch.float32, device)
-        for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
-            tile = slice(top, top + _TILE), slice(left, left + _TILE)
+        for tile in _tiles(valid.shape):
             around, inner = with_halo(tile, halo, valid.shape)
             mask = valid[around].to(device)
             planes = buffer[: len(out) * mask.numel()].view(-1, *mask.shape)
             self.fill(image[:, *around].to(device), mask, planes)
             out[:, *tile] = planes[:, *inner]
+
+
+def _tiles(shape: torch.Size) -> list[Part]:
+    rows, cols = ([slice(start, start + _TILE) for start in range(0, size, _TILE)] for size in shape)
+    return list(product(rows, cols))
 
 
 def _one_a_sample(name: str, values: Any, samples: int) -> np.ndarray | None:

@@ -4,12 +4,15 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.budget import host_budget
+from torchrs.core.cache import Cache
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
 from torchrs.core.state import fingerprint
@@ -19,7 +22,6 @@ from torchrs.filters.components import principal_axes, shared_deviation
 from torchrs.filters.network import Network, open_network, source_of
 from torchrs.filters.patches import Patches, Window, reach
 from torchrs.filters.planes import WHOLE, Origin, Part, new_planes
-from torchrs.filters.recent import RecentTensors
 from torchrs.filters.windowed import listed
 
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -28,8 +30,24 @@ _FIT_WINDOWS = 32
 _FIT_TOKENS = 8192
 # The percentiles of each band that become black and white.
 _STRETCH = 1, 99
-# Neighbouring chips and tiles share windows, and so do training, validation and mapping. The key is what they show.
-_RECENT = RecentTensors(160 << 20)
+_RECENT_BYTES = 160 << 20
+
+
+@lru_cache(maxsize=1)
+def _recent(budget: int) -> Cache[tuple, Tensor]:
+    """Neighbouring chips and tiles share windows, and so do training, validation and mapping.
+
+    The key is what a window shows. The tensors are kept on the host, and another memory limit starts afresh.
+    """
+    return Cache(budget)
+
+
+def _recall(key: tuple) -> Tensor | None:
+    return _recent(host_budget(_RECENT_BYTES)).found([key]).get(key)
+
+
+def _remember(key: tuple, tensor: Tensor) -> None:
+    _recent(host_budget(_RECENT_BYTES)).keep(key, tensor.cpu(), tensor.nbytes)
 
 
 class Pretrained(FeatureStep):
@@ -146,7 +164,7 @@ class Pretrained(FeatureStep):
             picture, key = self._picture(window)
             tokens = self._tokens(window, picture, key)
             # Whole tokens are large, so only those that were computed before there were axes are kept.
-            _RECENT.put(key, tokens)
+            _remember(key, tokens)
             drawn = to_tensor(random.random(window.filled.shape) < share, tokens.device)
             samples.append(tokens[window.filled & drawn])
         return torch.cat(samples)
@@ -171,7 +189,7 @@ class Pretrained(FeatureStep):
 
     def _tokens(self, window: Window, picture: Tensor, key: tuple) -> Tensor:
         """(patch rows, patch cols, width) of a window."""
-        tokens = _RECENT.get(key)
+        tokens = _recall(key)
         if tokens is None:
             rows, cols = window.filled.shape
             # Each window runs alone, so that its rounding does not depend on which others are needed with it.
@@ -182,14 +200,14 @@ class Pretrained(FeatureStep):
         """(components, patch rows, patch cols) of a window."""
         picture, key = self._picture(window)
         own_key = key, self._derived("projection", lambda: fingerprint([self.mean_, self.axes_]))
-        components = _RECENT.get(own_key)
+        components = _recall(own_key)
         if components is None:
             tokens = self._tokens(window, picture, key)
             check_shape("mean_", self.mean_, tokens.shape[2:])
             mean = to_tensor(self.mean_, tokens.device, torch.float32)
             axes = to_tensor(self.axes_, tokens.device, torch.float32)
             components = ((tokens - mean) @ axes.T).permute(2, 0, 1)
-            _RECENT.put(own_key, components)
+            _remember(own_key, components)
         return components.to(picture.device)
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrs.accuracy.areas import HECTARE, area_unit
+from torchrs.accuracy.areas import area_unit, unit_size
 from torchrs.core.errors import TorchrsError, check_number, refuse_unused
 from torchrs.core.estimator import Tags
 from torchrs.core.files import PathLike
@@ -22,8 +22,13 @@ from torchrs.raster.grid import Grid
 from torchrs.raster.objects import is_lazy_scene
 from torchrs.raster.outputs.arrays import MapArray, as_given
 from torchrs.raster.outputs.base import Output
-from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names, is_geotiff_name, map_type
-from torchrs.raster.outputs.vectors import ENDINGS, check_vector_crs, check_vector_name, companions, is_vector_name
+from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotiff_names, map_type
+from torchrs.raster.outputs.vectors import (
+    check_map_name,
+    check_vector_crs,
+    companions,
+    is_vector_name,
+)
 from torchrs.raster.scenes.identity import scene_identity
 from torchrs.raster.scenes.scene import Scene
 from torchrs.tiles.engine import Run, Totals, process
@@ -75,14 +80,12 @@ class MapOptions:
             )  # fmt: skip
 
     def _check_format(self) -> None:
-        if self.output is not None and self.writes_polygons:
-            check_vector_name(self.output)
-            if self.proba is None and self.confidence is None:
-                refuse_unused(
-                    "when only polygons are written", creation_options=self.geotiff.creation, cog=self.geotiff.cog
-                )
-        elif self.output is not None and not is_geotiff_name(self.output):
-            raise TorchrsError(f"{self.output} should end in .tif for a GeoTIFF, or in {ENDINGS} for polygons.")
+        if self.output is not None:
+            check_map_name(self.output)
+        if self.writes_polygons and self.proba is None and self.confidence is None:
+            refuse_unused(
+                "when only polygons are written", creation_options=self.geotiff.creation, cog=self.geotiff.cog
+            )
         if self.tolerance is not None and not self.writes_polygons:
             refuse_unused("unless the map is written as polygons, such as a .gpkg file", simplify=self.simplify)
 
@@ -220,15 +223,15 @@ def _result(path: str, device: str, task: TileClassifier, totals: Totals, polygo
         row = {"code": code, "name": model.legend.names_by_code.get(code, ""), "pixels": int(tally.pixels[position])}
         areas = zip(("area", "lower_area", "upper_area"), tally.areas[:, position].tolist(), strict=False)
         row |= dict(areas)
-        classes.append(row if polygons is None else _of_polygons(row, polygons, area_unit(task.grid)))
+        classes.append(row if polygons is None else _of_polygons(row, polygons, task.grid))
     routes = dict(zip(model.estimator.ROUTES, (tally.routes / totals.valid_pixels).tolist(), strict=True))
     nodata_pixels = task.grid.extent.pixels - int(tally.pixels.sum())
     return MapResult(path, device, area_unit(task.grid), classes, nodata_pixels, totals.dropped, routes)
 
 
-def _of_polygons(row: dict[str, Any], polygons: ClassTotals, unit: str) -> dict[str, Any]:
+def _of_polygons(row: dict[str, Any], polygons: ClassTotals, grid: Grid) -> dict[str, Any]:
     """A class's row with the area of its polygons, which differs from that of its pixels if they are simplified."""
-    area = polygons.areas[row["code"]] / (HECTARE if unit == "ha" else 1)
+    area = polygons.areas[row["code"]] / unit_size(grid)
     row = row | {"area": area, "polygons": polygons.polygons[row["code"]]}
     if "lower_area" in row:
         row |= {"lower_area": min(row["lower_area"], area), "upper_area": max(row["upper_area"], area)}

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Self
 
 from torchrs import __version__
+from torchrs.mapping.wording import describe_method
 from torchrs.model.model import Model
 from torchrs.model.origin import describe_scene, describe_smoothing
 from torchrs.raster.grid import Grid
@@ -38,7 +39,7 @@ class Provenance:
     def of(cls, model: Model, scene: Scene) -> Self:
         origin = model.origin
         return cls(
-            method=_describe_method(model),
+            method=describe_method(model.summary()),
             smoothing=describe_smoothing(model.smoother),
             min_area=str(model.min_area or ""),
             scene=describe_scene(scene),
@@ -95,15 +96,6 @@ def _is_training_scene(model: Model, scene: Scene) -> str:
     if model.origin is None:
         return ""
     return "yes" if scene_identity(scene) in model.origin.identities else "no"
-
-
-def _describe_method(model: Model) -> str:
-    bands = len(model.bands.names)
-    words = [f"{model.method} on {bands} {'band' if bands == 1 else 'bands'}"]
-    words += [type(step).__name__ for step in model.pipeline.stack.steps]
-    if model.context:
-        words.append(f"pooled with the surroundings within {model.context.halo} pixels")
-    return ", ".join(words)
 
 
 def _checksum(model: Model) -> str:

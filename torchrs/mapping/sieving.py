@@ -21,7 +21,7 @@ from torchrs.patches.sieve import sieved
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import Codes
-from torchrs.raster.outputs.base import Layers, Output
+from torchrs.raster.outputs.base import Layers, Output, WrappedOutput
 from torchrs.raster.outputs.geotiff import map_type
 
 
@@ -57,8 +57,8 @@ class Sieving(Output):
 
     @property
     def outputs(self) -> list[Output]:
-        """What the tile engine is given."""
-        return [self, *map(_Waiting, self._finals)]
+        """What the tile engine is given. Only `finish` writes to the final outputs."""
+        return [self, *map(WrappedOutput, self._finals)]
 
     @contextmanager
     def open(self, tile_size: int) -> Iterator[Self]:
@@ -127,30 +127,6 @@ class Sieving(Output):
         pixels, areas = measure_classes(self._grid, tile, winners, len(self._codes), shares, self._alpha)
         self.pixels += pixels
         self.areas += areas
-
-
-class _Waiting(Output):
-    """An output that the engine opens, finishes and names with the others, but that `Sieving` writes to."""
-
-    layers = ()
-
-    def __init__(self, output: Output) -> None:
-        self.path = output.path
-        self._output = output
-
-    def __repr__(self) -> str:
-        return repr(self._output)
-
-    @contextmanager
-    def open(self, tile_size: int) -> Iterator[Self]:
-        with self._output.open(tile_size):
-            yield self
-
-    def write(self, tile: Tile, layers: Layers) -> int:
-        return 0
-
-    def finish(self) -> None:
-        self._output.finish()
 
 
 class _DraftOnDisk:

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrs.accuracy.areas import HECTARE, area_unit
-from torchrs.core.errors import TorchrsError
+from torchrs.accuracy.areas import area_unit, unit_size
 from torchrs.core.files import PathLike
 from torchrs.core.overlap import ahead, behind
 from torchrs.core.progress import job
@@ -97,7 +96,8 @@ def write_sieved(
     before = ClassTotals()
     after = ClassTotals()
     with read_strips(raster, min_area, before, Path(path).resolve().parent) as strips:
-        refuse_empty(raster, before)
+        if not before.pixels:
+            raise raster.empty_error()
         legend = legend.only({*raster.legend.codes, *before.pixels})
         dtype, nodata = map_type_like(raster, legend.codes)
         output = GeoTiff(path, "map", grid, ["class"], legend, options, (dtype, nodata))
@@ -119,14 +119,8 @@ def write_sieved(
     return patch_result(path, grid, legend, before, after)
 
 
-def refuse_empty(raster: CodeRaster, totals: ClassTotals) -> None:
-    if not totals.pixels:
-        raise TorchrsError(f"{raster} has no classified pixel.")
-
-
 def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals, after: ClassTotals) -> PatchResult:
-    unit = area_unit(grid)
-    scale = HECTARE if unit == "ha" else 1
+    scale = unit_size(grid)
     names = legend.names_by_code
     classes = []
     for code in sorted({*before.pixels, *after.pixels}):
@@ -138,7 +132,7 @@ def patch_result(path: PathLike, grid: Grid, legend: Legend, before: ClassTotals
             row["polygons"] = after.polygons[code]
         classes.append(row)
     warn_of_lost_pixels(legend, before.pixels, after.pixels)
-    return PatchResult(os.fspath(path), unit, classes, grid.extent.pixels - after.pixels.total())
+    return PatchResult(os.fspath(path), area_unit(grid), classes, grid.extent.pixels - after.pixels.total())
 
 
 def warn_of_lost_pixels(legend: Legend, before: Mapping[int, int], after: Mapping[int, int]) -> None:

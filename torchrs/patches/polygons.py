@@ -8,11 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from torchrs.accuracy.areas import area_unit
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.patches.areas import ClassTotals
-from torchrs.patches.maps import PatchResult, patch_result, read_strips, refuse_empty
+from torchrs.patches.maps import PatchResult, patch_result, read_strips
 from torchrs.patches.runs import NO_CODE, Runs, runs_in, strips_of
 from torchrs.patches.simplifying import dropped_vertices
 from torchrs.patches.sizes import MinArea, Tolerance
@@ -80,7 +79,7 @@ class Polygons(Output):
 
     @contextmanager
     def open(self, tile_size: int) -> Iterator[Self]:
-        area_field = "area_px" if area_unit(self._grid) == "pixels" else "area_m2"
+        area_field = "area_m2" if self._grid.has_areas else "area_px"
         fields = {"code": np.int32, "name": object, area_field: np.float64}
         with vector_layer(self.path, _LAYER, fields, self._grid, self._overwrite) as self._layer:
             yield self
@@ -152,5 +151,6 @@ def write_polygons(
         for runs in strips:
             output.add(runs)
         output.finish()
-        refuse_empty(raster, output.totals)
+        if not output.totals.pixels:
+            raise raster.empty_error()
     return patch_result(path, raster.grid, legend, before, output.totals)

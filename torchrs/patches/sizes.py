@@ -11,6 +11,7 @@ import numpy as np
 
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.raster.grid import Grid, Tile
+from torchrs.raster.lattice import mesh
 from torchrs.raster.projection import Ellipsoid, project
 
 _DIAGONAL = " (8-connected)"
@@ -64,7 +65,7 @@ class MinArea:
 
     def check(self, grid: Grid) -> None:
         """Refuse a grid on which this area cannot be measured."""
-        if not self.in_pixels and not _is_on_a_globe(grid):
+        if not self.in_pixels and not grid.has_areas:
             raise TorchrsError(
                 "The map has no CRS that says how large its pixels are, so give `min_area` in pixels, such as 9px."
             )
@@ -93,7 +94,7 @@ class Tolerance:
 
     def check(self, grid: Grid) -> None:
         """Refuse a grid on which this distance cannot be measured."""
-        if not self.in_pixels and not _is_on_a_globe(grid):
+        if not self.in_pixels and not grid.has_areas:
             raise TorchrsError(
                 "The map has no CRS that says how large its pixels are, so give `simplify` in pixels, such as 2px."
             )
@@ -103,8 +104,7 @@ class Tolerance:
         ellipsoid = Ellipsoid.of(grid.crs)
         if self.in_pixels or ellipsoid is None:
             return 1 / self.amount, 1 / self.amount
-        cols, rows = np.linspace(tile.col, tile.right - 1, 9), np.linspace(tile.row, tile.bottom - 1, 3)
-        corners = np.stack(np.meshgrid(cols, rows), -1).reshape(-1, 2)
+        corners = mesh(np.linspace(tile.col, tile.right - 1, 9), np.linspace(tile.row, tile.bottom - 1, 3))
         ground = grid.to_ground(np.concatenate([corners, corners + np.array([1, 0]), corners + np.array([0, 1])]))
         corner, right, below = ellipsoid.in_space(project(ground, grid.crs, ellipsoid.crs())).reshape(3, -1, 3)
         sides = np.linalg.norm([right - corner, below - corner], axis=2)
@@ -114,10 +114,6 @@ class Tolerance:
             return 2.0, 2.0
         width, height = (sides.max(1) / self.amount).tolist()
         return width, height
-
-
-def _is_on_a_globe(grid: Grid) -> bool:
-    return grid.pixel_areas(Tile(0, 0, 1, 1)) is not None
 
 
 def _parse(text: object, units: Mapping[str, float]) -> tuple[float, bool] | None:

@@ -23,8 +23,12 @@ from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.raster.arrays import ArrayRaster
 from torchrs.raster.cubes import read_cube, split_cube_path
+from torchrs.raster.tables import is_table_name
 
 Dataset = Any
+
+# The files that lie beside a .shp file.
+SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 # GDAL names a data set inside a file by the driver, the path and the data set, as in NETCDF:"a.nc":Band1.
 _DRIVER_PREFIX = re.compile(r"\w{2,}:(?!//)")
 _NAME_PART = re.compile(r'(?<=:")[^"]+(?=")|(?<=:)[^:"]+')
@@ -136,7 +140,7 @@ def is_raster(path: PathLike) -> bool:
     ending = Path(path).suffix.lower()
     if split_cube_path(path):
         return True
-    if ending in (".csv", ".tsv", ".txt"):
+    if is_table_name(path):
         return False
     # Where no reader opens it, the error of the one that fits the name is the one that helps.
     return opens_as_raster(path) or ending in (".tif", ".tiff", ".gtif", ".png", ".img", ".vrt", ".jp2")
@@ -183,7 +187,7 @@ def own_files(source: object, depth: int = 8) -> list[str]:
         for part in parts:
             files += own_files(part, depth - 1)
         return files
-    endings = (".shx", ".dbf", ".prj", ".cpg") if file.suffix.lower() == ".shp" else ()
+    endings = SHAPEFILE_PARTS if file.suffix.lower() == ".shp" else ()
     # `Path` would spoil the two slashes of a URL.
     itself = os.fspath(source) if "://" in str(source) else str(file)
     return [itself, *(str(file.with_suffix(ending)) for ending in endings)]

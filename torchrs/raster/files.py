@@ -113,9 +113,7 @@ class AlignedFile:
         """The file's pixels that a window needs. They may overhang it."""
         if self._mapping.is_identity:
             return self.grid.in_whole(window)
-        rows, cols = self.own_pixels(window)
-        top, left = int(rows.min()), int(cols.min())
-        return Tile(top, left, int(rows.max()) - top + 1, int(cols.max()) - left + 1)
+        return Tile.holding(*self.own_pixels(window))
 
     def resampled(self, values: np.ndarray, window: Tile) -> np.ndarray:
         """(bands, rows, cols) of a window, from those of its `own_window`."""

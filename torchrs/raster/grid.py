@@ -27,6 +27,12 @@ class Tile(NamedTuple):
     rows: int
     cols: int
 
+    @classmethod
+    def holding(cls, rows: np.ndarray, cols: np.ndarray) -> "Tile":
+        """The smallest tile that holds some rows and columns."""
+        top, left = int(rows.min()), int(cols.min())
+        return cls(top, left, int(rows.max()) - top + 1, int(cols.max()) - left + 1)
+
     def grown(self, halo: int) -> "Tile":
         return Tile(self.row - halo, self.col - halo, self.rows + 2 * halo, self.cols + 2 * halo)
 
@@ -110,10 +116,14 @@ class Grid:
     @cached_property
     def bounds(self) -> Bounds:
         """Left, bottom, right, top."""
-        ground = self.to_ground(mesh(np.linspace(0, self.cols, 9), np.linspace(0, self.rows, 9)))
+        ground = self.to_ground(self.lattice(9))
         left, bottom = np.nanmin(ground, 0).tolist()
         right, top = np.nanmax(ground, 0).tolist()
         return left, bottom, right, top
+
+    def lattice(self, side: int) -> np.ndarray:
+        """(side * side, 2) of col and row, evenly spaced from edge to edge."""
+        return mesh(np.linspace(0, self.cols, side), np.linspace(0, self.rows, side))
 
     def describe(self) -> str:
         return f"{self.cols:,} x {self.rows:,} pixels, {describe_extent(self.bounds, self.crs)}"
@@ -223,12 +233,17 @@ class Grid:
         if self.cover(other.bounds, other.crs).is_empty and other.cover(self.bounds, self.crs).is_empty:
             raise TorchrsError(f"{name} ({other.describe()}) does not overlap the scene ({self.describe()}).")
 
+    @property
+    def has_areas(self) -> bool:
+        """Whether a CRS says how large the pixels are."""
+        return self._areas.are_known
+
     def pixel_areas(self, tile: Tile) -> np.ndarray | None:
         """Square metres of ground under a tile's pixels, or None without a CRS.
 
         They are (rows,) if they are the same along each row, and otherwise (rows, cols).
         """
-        return self._areas.of(tile) if self._areas.are_known else None
+        return self._areas.of(tile) if self.has_areas else None
 
     @cached_property
     def _areas(self) -> PixelAreas:
@@ -239,3 +254,10 @@ def describe_extent(bounds: Bounds, crs: CRS | None) -> str:
     left, bottom, right, top = bounds
     name = "no CRS" if crs is None else ":".join(crs.to_authority() or ["a custom CRS"])
     return f"x {left:.8g} to {right:.8g}, y {bottom:.8g} to {top:.8g}, {name}"
+
+
+def finest_grid(grids: list[Grid]) -> Grid:
+    """The grid with the smallest pixels, among those in the first CRS; the earliest among equals."""
+    located = [grid for grid in grids if grid.georeferenced] or grids
+    comparable = [grid for grid in located if grid.crs == located[0].crs]
+    return min(comparable, key=lambda grid: float(f"{abs(grid.transform.determinant):.4g}"))

@@ -1,16 +1,18 @@
 """Class codes, names and colours."""
 
 import colorsys
+import csv
 import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from itertools import chain
+from pathlib import Path
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_CLASSES
-from torchrs.raster.tables import read_table
+from torchrs.raster.tables import looks_like_formula, read_table
 
 MAX_CODE = 2**31 - 2
 _TAG = "TORCHRS_LEGEND"
@@ -125,8 +127,22 @@ def _distinct_colour(position: int) -> str:
     """Hues a golden angle apart, in three tones."""
     hue = (0.08 + position * 0.381966) % 1
     saturation, value = _TONES[position % len(_TONES)]
-    channels = colorsys.hsv_to_rgb(hue, saturation, value)
+    return colour_text(colorsys.hsv_to_rgb(hue, saturation, value))
+
+
+def colour_text(channels: Iterable[float]) -> str:
+    """Red, green and blue from 0 to 1, as "#rrggbb"."""
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
+
+
+def colour_bytes(colour: str) -> bytes:
+    """The red, green and blue of "#rrggbb", from 0 to 255."""
+    return bytes.fromhex(colour.removeprefix("#"))
+
+
+def xml_text(name: str) -> str:
+    """A class's name with spaces in place of control characters, which XML cannot hold."""
+    return re.sub(r"[\x00-\x1f]", " ", name)
 
 
 def parse_code(value: object) -> int | None:
@@ -174,3 +190,13 @@ def read_legend(source: LegendSource) -> Legend:
         names[code] = name
         colours[code] = "#" + colour.removeprefix("#") if colour else ""
     return Legend.of(names, colours)
+
+
+def write_legend(path: Path, legend: Legend) -> None:
+    """Write the CSV file that `read_legend` reads."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["code", "name", "colour"])
+        for code, name, colour in zip(legend.codes, legend.names, legend.colours, strict=True):
+            # A tab keeps a spreadsheet from running a name as a formula, and reading drops it again.
+            writer.writerow([code, f"\t{name}" if looks_like_formula(name) else name, colour])

@@ -67,6 +67,5 @@ def _pick(
     for cell in np.unique(cells):
         own = cells == cell
         own_rows, own_cols = rows[own], cols[own]
-        top, left = int(own_rows.min()), int(own_cols.min())
-        values = read(Tile(top, left, int(own_rows.max()) - top + 1, int(own_cols.max()) - left + 1))
-        result[:, result_rows[own], result_cols[own]] = values[:, own_rows - top, own_cols - left]
+        tile = Tile.holding(own_rows, own_cols)
+        result[:, result_rows[own], result_cols[own]] = read(tile)[:, own_rows - tile.row, own_cols - tile.col]

@@ -100,6 +100,9 @@ class CodeRaster:
         codes, has_code = self.preview(_SURVEY_SIDE)
         return bool((has_code & (codes == 0)).any())
 
+    def empty_error(self) -> TorchrsError:
+        return TorchrsError(f"{self} has no classified pixel.")
+
     def point_out_nodata(self) -> None:
         """For a map, say so if a value that it does not declare is taken as nodata."""
         if not self.declares_nodata and self.nodata is not None:

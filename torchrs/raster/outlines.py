@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pyogrio
 import shapely
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike
+from torchrs.raster.drawing import polygons_of
 from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.outputs.footprints import polygons_of
-from torchrs.raster.shapes import Shapes, read_features
+from torchrs.raster.placing import Shapes
+from torchrs.raster.shapes import read_features, read_tags
 
 
 class Outlines(NamedTuple):
@@ -28,7 +28,7 @@ def read_outlines(path: PathLike, grid: Grid) -> Outlines:
             f"{path} does not hold footprints from `torchrs buildings`, which have the fields area_m2 and confidence."
             " For a map of classes, give its raster."
         )
-    tags = pyogrio.read_info(path)["layer_metadata"] or {}
+    tags = read_tags(path)
     if not len(features.geometries):
         return Outlines(features.geometries, features.attributes, tags)
     placed = Shapes(features, np.ones(len(features.geometries), bool), grid)

@@ -1,12 +1,9 @@
-"""Reading vector files and tables of points, and laying their geometries on a grid."""
+"""Reading vector files, tables of points and GeoPandas frames."""
 
-import logging
 import os
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,21 +11,17 @@ import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
-from rasterio.features import rasterize
-from rasterio.transform import Affine
 
 from torchrs.core.errors import TorchrsError, refuse_unused
 from torchrs.core.files import PathLike
-from torchrs.raster.datasets import ignoring
-from torchrs.raster.grid import Bounds, Grid, Tile, describe_extent
+from torchrs.raster.grid import Bounds, Grid, describe_extent
 from torchrs.raster.lattice import mesh
-from torchrs.raster.projection import full_turn, project, turns_towards, unbroken
-from torchrs.raster.tables import read_table
+from torchrs.raster.ogr import is_misread
+from torchrs.raster.projection import full_turn, project
+from torchrs.raster.tables import is_table_name, read_table
 
-log = logging.getLogger("torchrs")
 _LONGITUDES = ("lon", "longitude", "long", "lng")
 _COORDINATES = {"x": ("x", *_LONGITUDES, "easting", "point_x"), "y": ("y", "lat", "latitude", "northing", "point_y")}
-_NOWHERE = -1e9
 
 
 class Features(NamedTuple):
@@ -51,7 +44,7 @@ def read_features(source: Any, layer: str | None, grid: Grid, only_near: bool = 
     if not isinstance(source, str | os.PathLike):
         refuse_unused("with a GeoDataFrame, which is a single layer", layer=layer)
         return _from_geopandas(source)
-    if Path(source).suffix.lower() in (".csv", ".tsv", ".txt"):
+    if is_table_name(source):
         refuse_unused(f"with {source}, which is a single table", layer=layer)
         return _read_points(source, grid)
     return _read_vectors(source, layer, grid if only_near else None)
@@ -77,7 +70,7 @@ def _located(text: str | None) -> CRS | None:
 
 def _read_vectors(path: PathLike, layer: str | None, around: Grid | None) -> Features:
     try:
-        source = _inside_archive(path)
+        source = _name_for_gdal(path)
         layers = [name for name, geometry in pyogrio.list_layers(source) if geometry is not None]
         if not layers:
             raise TorchrsError(f"{path} has no geometry. Give polygons, points or a raster.")
@@ -105,7 +98,7 @@ def _read_around(grid: Grid, source: PathLike, layer: str, name: str) -> tuple[A
     box = None if is_empty else _box_around(grid, crs, bounds)
     meta, ids, geometries, columns = pyogrio.raw.read(source, layer, force_2d=True, bbox=box)
     if box is not None and not len(geometries):
-        raise _missing_the_scene(name, bounds, crs, grid)
+        raise missing_the_scene(name, bounds, crs, grid)
     return meta, ids, geometries, columns
 
 
@@ -125,20 +118,27 @@ def _box_around(grid: Grid, crs: CRS | None, layer_bounds: Bounds) -> Bounds | N
     return left, bottom, right, top
 
 
-def _missing_the_scene(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> TorchrsError:
+def missing_the_scene(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> TorchrsError:
     return TorchrsError(
         f"The features of {name} ({describe_extent(bounds, crs)}) miss the scene ({grid.describe()})."
         " Check that both files have the right CRS."
     )
 
 
-def _inside_archive(path: PathLike) -> PathLike:
-    """GDAL looks only at the top of a zip file, but zipping a folder puts the Shapefile one level down."""
-    if not (str(path).lower().endswith(".zip") and zipfile.is_zipfile(path)):
-        return path
-    with zipfile.ZipFile(path) as archive:
-        found = [n for n in archive.namelist() if n.lower().endswith(".shp") and not n.startswith("__MACOSX")]
-    return f"/vsizip/{path}/{found[0]}" if len(found) == 1 else path
+def _name_for_gdal(path: PathLike) -> PathLike:
+    """The name under which pyogrio finds the layers of a file."""
+    if str(path).lower().endswith(".zip") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+        # GDAL looks only at the top of a zip file, but zipping a folder puts the Shapefile one level down.
+        shapefiles = [name for name in names if name.lower().endswith(".shp")]
+        if len(shapefiles) == 1:
+            return f"/vsizip/{path}/{shapefiles[0]}"
+        return f"/vsizip/{path}" if is_misread(path) else path
+    if os.path.exists(path) and is_misread(path):
+        # This is GDAL's name for a file from its first byte on, and pyogrio leaves such names alone.
+        return f"/vsisubfile/0,{path}"
+    return path
 
 
 def _read_points(path: PathLike, grid: Grid) -> Features:
@@ -161,119 +161,13 @@ def _read_points(path: PathLike, grid: Grid) -> Features:
     return Features(str(path), geometries, attributes, crs, table.lines)
 
 
-class Shapes:
-    """The single parts of some features that touch a grid, in its pixel coordinates.
-
-    Attributes:
-        shapes, owners: each part, and the position of its feature.
-        dropped: how many features or parts were left out, by reason.
-    """
-
-    def __init__(self, features: Features, wanted: np.ndarray, grid: Grid) -> None:
-        present = ~(shapely.is_missing(features.geometries) | shapely.is_empty(features.geometries))
-        owners = np.flatnonzero(wanted & present)
-        if not len(owners):
-            raise TorchrsError(f"{features.name} has no usable feature: each lacks a geometry or a class.")
-        parts = features.geometries[owners]
-        # The polygons of a dissolved class are then sampled and held out one by one.
-        while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
-            parts, wholes = shapely.get_parts(parts, return_index=True)
-            owners = owners[wholes]
-
-        bounds = tuple(shapely.total_bounds(parts))
-        crs = trusted_crs(features, bounds, grid)
-        are_narrow = _are_narrow(parts, crs or grid.crs)
-        parts = shapely.transform(parts, lambda points: np.nan_to_num(project(points, crs, grid.crs), nan=_NOWHERE))
-        is_lost = shapely.bounds(parts)[:, 0] == _NOWHERE
-        count = len(parts)
-        originals = np.arange(count)
-        if full_turn(grid.crs):
-            parts, originals = _at_longitudes_of(grid, parts, are_narrow)
-        parts = shapely.transform(parts, lambda points: np.nan_to_num(grid.from_ground(points), nan=_NOWHERE))
-        is_point = shapely.get_type_id(parts) == shapely.GeometryType.POINT
-        left, top, right, bottom = shapely.bounds(parts).T
-        inside = (right >= 0) & (bottom >= 0) & (left < grid.cols) & (top < grid.rows) & (left > _NOWHERE)
-        inside &= ~is_lost[originals]
-        if not inside.any():
-            raise _missing_the_scene(features.name, bounds, crs, grid)
-        self.shapes = parts[inside]
-        self.owners = owners[originals[inside]]
-        outside = ~np.isin(np.arange(count), originals[inside])
-        self.dropped = Counter({
-            "features without a geometry": int((wanted & ~present).sum()),
-            "points outside the scene": int((is_point[:count] & outside).sum()),
-            "polygons outside the scene": int((~is_point[:count] & outside).sum()),
-        })  # fmt: skip
-
-
-def _are_narrow(parts: np.ndarray, crs: CRS | None) -> np.ndarray:
-    """Which shapes, as they were drawn, cannot be said to span half of the globe."""
-    left, _, right, _ = shapely.bounds(parts).T
-    return right - left < (full_turn(crs) or np.inf) / 2
-
-
-def _at_longitudes_of(grid: Grid, parts: np.ndarray, are_narrow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shapes whose x measures longitude, moved by whole turns to a grid, and the position of each among `parts`.
-
-    A shape that touches both ends of the grid is there twice. The second copies come last.
-    """
-    turn = full_turn(grid.crs)
-    west, _, east, _ = grid.bounds
-    is_across_antimeridian = east - west < turn / 2 and west % turn <= turn / 2 <= west % turn + east - west
-    # Anywhere else, a shape that was drawn with an edge from -179 to 179 degrees is really that wide.
-    left, _, right, _ = shapely.bounds(parts).T
-    is_broken = (right - left > turn / 2) & (are_narrow | is_across_antimeridian)
-    for position in np.flatnonzero(is_broken):
-        parts[position] = shapely.transform(parts[position], lambda points: unbroken(points, turn))
-    left, _, right, _ = shapely.bounds(parts).T
-    nearest = turns_towards((left + right) / 2, (west + east) / 2, turn)
-    positions = [np.arange(len(parts))]
-    shifts = [nearest]
-    for further in (nearest - turn, nearest + turn):
-        touches = (left < right) & (left + further < east) & (right + further > west)
-        positions.append(np.flatnonzero(touches))
-        shifts.append(further[touches])
-    originals = np.concatenate(positions)
-    points, owners = shapely.get_coordinates(parts[originals], return_index=True)
-    points[:, 0] += np.concatenate(shifts)[owners]
-    return shapely.set_coordinates(parts[originals], points), originals
-
-
-def trusted_crs(features: Features, bounds: tuple[float, ...], grid: Grid) -> CRS | None:
-    """The features' CRS, or None to take their coordinates as the scene's own."""
-    crs = features.crs
-    if crs is not None and crs.is_geographic and (np.abs(bounds) > (540, 90, 540, 90)).any():
-        cause = "claims longitude and latitude, but its numbers are out of range"
-    elif crs is None and grid.crs is not None:
-        cause = "has no CRS (a Shapefile keeps it in a .prj file)"
-    elif crs is not None and grid.crs is None:
-        cause = "has a CRS, but the scene has none"
-    else:
-        return crs
-    log.warning(f"{features.name} {cause}, so its coordinates are taken to be the scene's.")
-    return None
-
-
-def outline(tile: Tile) -> shapely.Polygon:
-    return shapely.box(tile.col, tile.row, tile.right, tile.bottom)
-
-
-def near(tree: shapely.STRtree, tile: Tile) -> np.ndarray:
-    """The positions, ascending, of the shapes whose boxes touch a tile."""
-    return np.sort(tree.query(outline(tile)))
-
-
-def draw(shapes: np.ndarray, numbers: np.ndarray, tile: Tile) -> np.ndarray:
-    """(rows, cols) the number of the last shape over each pixel's centre, or -1."""
-    if not len(shapes):
-        return np.full(tile.shape, -1, np.int32)
-    transform = Affine.translation(tile.col, tile.row)
-    with ignoring():
-        return rasterize(zip(shapes, numbers.tolist(), strict=True), tile.shape, -1, transform=transform, dtype="int32")
-
-
 def opens_as_vectors(path: PathLike) -> bool:
     try:
-        return len(pyogrio.list_layers(path)) > 0
+        return len(pyogrio.list_layers(_name_for_gdal(path))) > 0
     except DataSourceError:
         return False
+
+
+def read_tags(path: PathLike) -> dict[str, str]:
+    """The metadata of a vector file's first layer."""
+    return pyogrio.read_info(_name_for_gdal(path))["layer_metadata"] or {}

@@ -20,6 +20,15 @@ class Table(NamedTuple):
     roles: dict[str, str]  # the title of the column for each role that was found
 
 
+def is_table_name(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def looks_like_formula(text: str) -> bool:
+    """Whether a spreadsheet would run a cell that holds this text."""
+    return text.lstrip().startswith(("=", "+", "-", "@"))
+
+
 def clean_text(text: str) -> str:
     """Text without stray spaces, and with accents spelt one way."""
     return " ".join(unicodedata.normalize("NFC", text).split())

@@ -5,10 +5,10 @@ import shapely
 
 from torchrs.core.files import PathLike
 from torchrs.mapping.buildings.tiles import LEGEND
+from torchrs.raster.drawing import draw_near
 from torchrs.raster.outlines import Outlines
 from torchrs.raster.outputs.geotiff import GeoTiff, map_type
 from torchrs.raster.scenes.scene import Scene
-from torchrs.raster.shapes import draw, near
 from torchrs.tiles.reading import read
 
 _TILE_SIDE = 1024
@@ -23,7 +23,6 @@ def write_mask(path: PathLike, footprints: Outlines, scene: Scene) -> None:
     output = GeoTiff(path, "mask", scene.grid, ["building"], LEGEND)
     with output.open(_TILE_SIDE), read(scene, tiles, title="Drawing footprints") as images:
         for tile, image in zip(tiles, images, strict=True):
-            numbers = near(tree, tile)
-            is_building = draw(footprints.polygons[numbers], numbers, tile) >= 0
+            is_building = draw_near(tree, tile) >= 0
             output.write(tile, {"mask": np.where(image.valid, is_building, np.uint8(nodata))[None]})
         output.finish()

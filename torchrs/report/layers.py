@@ -14,7 +14,7 @@ from PIL import Image
 
 from torchrs.raster.grid import Grid
 from torchrs.raster.scenes.scene import Scene
-from torchrs.report.pictures import scene_preview
+from torchrs.report.pictures import palette_of, scene_preview
 
 # Up to this size a map is shown pixel for pixel. Phones do not show larger pictures reliably.
 MOST_PIXELS = 4096**2
@@ -51,7 +51,7 @@ def image_url(picture: np.ndarray) -> str:
 def indexed_layer(positions: np.ndarray, colours: Sequence[str], opacities: Sequence[int] | int = 255) -> Layer:
     """From (rows, cols) positions among some colours. The position after the last is transparent."""
     distinct = _distinct(colours)
-    palette = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in distinct] + [[0] * 4], np.uint8)
+    palette = palette_of(distinct)
     palette[:-1, 3] = opacities
     if len(palette) > 256:
         image = Image.fromarray(palette[positions])

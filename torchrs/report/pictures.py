@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from torchrs.raster.grid import Grid
-from torchrs.raster.legend import Legend
+from torchrs.raster.legend import Legend, colour_bytes
 from torchrs.raster.preview import preview, preview_shape
 from torchrs.raster.scenes.display import display_bands
 from torchrs.raster.scenes.scene import Scene
@@ -58,8 +58,13 @@ def image_picture(
 
 def map_picture(codes: np.ndarray, has_code: np.ndarray, legend: Legend) -> np.ndarray:
     """(rows, cols, 4) uint8 in the legend's colours."""
-    palette = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in legend.colours] + [[0] * 4], np.uint8)
-    return palette[class_positions(codes, has_code, legend)]
+    return palette_of(legend.colours)[class_positions(codes, has_code, legend)]
+
+
+def palette_of(colours: Sequence[str]) -> np.ndarray:
+    """(colours + 1, 4) uint8. The last entry is transparent, for nodata."""
+    opaque = [(*colour_bytes(colour), 255) for colour in colours]
+    return np.array([*opaque, (0, 0, 0, 0)], np.uint8)
 
 
 def class_positions(codes: np.ndarray, has_code: np.ndarray, legend: Legend) -> np.ndarray:

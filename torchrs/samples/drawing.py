@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from torchrs.core.errors import TorchrsError, check_number, refuse_unused
+from torchrs.core.seeds import check_seed
 from torchrs.core.threads import busy
 from torchrs.raster.datasets import own_files
 from torchrs.raster.grid import Tile
@@ -15,7 +16,7 @@ from torchrs.raster.labels.opening import open_labels
 from torchrs.raster.labels.pixels import Labelled, Labels, ScatteredLabels
 from torchrs.raster.legend import LegendSource, read_legend
 from torchrs.raster.objects import Data
-from torchrs.raster.scenes.scene import Pixels, Scene
+from torchrs.raster.scenes.scene import NO_VALID_PIXELS, Pixels, Scene
 from torchrs.samples.borders import Borders
 from torchrs.samples.crops import Crops
 from torchrs.samples.groups import groups_of
@@ -92,7 +93,7 @@ def draw_labelled(scene: Scene, options: LabelOptions, seed: int, halo: int = 0,
 def draw_unlabelled(scene: Scene, count: int, code: int, seed: int, halo: int = 0) -> Samples:
     """Up to `count` valid pixels from all over a scene, under one code."""
     check_number("The number of samples", count, 1, whole=True)
-    _check_seed(seed)
+    check_seed(seed)
 
     def draw(source: Scene) -> Samples:
         # Only a scene that is mostly nodata needs the second, denser try.
@@ -104,12 +105,8 @@ def draw_unlabelled(scene: Scene, count: int, code: int, seed: int, halo: int = 
 
     samples = _screened(scene, draw)
     if not len(samples.X):
-        raise TorchrsError("The scene has no valid pixels: everywhere, at least one band is nodata.")
+        raise TorchrsError(NO_VALID_PIXELS)
     return samples
-
-
-def _check_seed(seed: int) -> None:
-    check_number("seed", seed, 0, 2**32 - 1, whole=True)
 
 
 def _screened(scene: Scene, draw: Callable[[Scene], Samples]) -> Samples:
@@ -141,7 +138,7 @@ def _suspect_bands(samples: Samples) -> list[int]:
 
 
 def _draw(scene: Scene, labels: Labels, cap: int, seed: int, halo: int) -> Samples:
-    _check_seed(seed)
+    check_seed(seed)
     reservoir = Reservoir(cap, np.random.default_rng(seed), len(scene.bands))
     census = Census(features=labels.features)
     borders = Borders(labels)

@@ -60,9 +60,8 @@ def _read(samples: Samples, squares: np.ndarray) -> tuple[Tensor, Tensor]:
     scenes, rows, cols = np.moveaxis(squares.repeat(_SIDE, 0).repeat(_SIDE, 1), 2, 0)
     down, along = np.indices(scenes.shape) % _SIDE
     probes = Probes(scenes.ravel(), (rows + down).ravel(), (cols + along).ravel())
-    shapes = np.array([part.scene.grid.extent.shape for part in samples.parts])
     places = np.column_stack([probes.rows, probes.cols])
-    inside = np.flatnonzero(((places >= 0) & (places < shapes[probes.scenes])).all(1))
+    inside = np.flatnonzero(((places >= 0) & (places < samples.scene_shapes[probes.scenes])).all(1))
     image = torch.zeros(samples.X.shape[1], probes.size, device="cpu")
     valid = torch.zeros(probes.size, dtype=torch.bool, device="cpu")
     for chip in Probes(*(field[inside] for field in probes)).chips(samples, 0):

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from torchrs.core.folds import block_numbers, block_side
 from torchrs.raster.grid import Grid
 from torchrs.raster.labels.pixels import Labelled
+from torchrs.samples.links import linked_groups
 
 # Pixels between scenes that share no ground.
 _APART = 1 << 16
@@ -75,6 +74,4 @@ def _joined_polygons(pixels: Labelled, scenes: np.ndarray) -> np.ndarray:
     owners = scenes[examples]
     codes = pixels.codes[examples]
     same = (owners[first] != owners[second]) & (codes[first] == codes[second])
-    links = coo_array((np.ones(same.sum()), (first[same], second[same])), shape=(len(boxes),) * 2)
-    _, components = connected_components(links, directed=False)
-    return components[numbers]
+    return linked_groups(len(boxes), first[same], second[same])[numbers]

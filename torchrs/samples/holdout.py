@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from torchrs.core.folds import Split, block_numbers, block_side, grouped_splits, thin
+from torchrs.samples.links import linked_groups
 from torchrs.samples.samples import Samples
 
 # Labels show edges if at least this share of the samples have one of another class as their nearest.
@@ -161,9 +160,7 @@ class Holdout:
             is_close = np.isfinite(distances) & (distances <= _LINK_RATIO * usual)
             starts.append(loose[np.nonzero(is_close)[0]])
             ends.append(members[others[is_close]])
-        links = np.concatenate(starts), np.concatenate(ends)
-        graph = coo_array((np.ones(len(links[0])), links), shape=(len(polygons),) * 2)
-        return connected_components(graph, directed=False)[1]
+        return linked_groups(len(polygons), np.concatenate(starts), np.concatenate(ends))
 
     def splits(self, folds: int) -> list[Split]:
         """(train, test) rows of the folds. Every training set has every class."""

@@ -29,7 +29,7 @@ class Probes(NamedTuple):
         random = np.random.default_rng(0)
         scenes, rows, cols = cls.at(samples, random.integers(len(samples.y), size=count))
         places = np.stack([rows, cols]) + random.integers(-distance, distance + 1, (2, count))
-        is_inside = ((places >= 0) & (places < _shapes(samples)[scenes].T)).all(0)
+        is_inside = ((places >= 0) & (places < samples.scene_shapes[scenes].T)).all(0)
         return cls(scenes[is_inside], *places[:, is_inside])
 
     @classmethod
@@ -63,7 +63,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def around(cls, samples: Samples, tests: Sequence[np.ndarray], radius: int) -> "Windows":
-        shapes = _shapes(samples)
+        shapes = samples.scene_shapes
         limits = (len(shapes), *shapes.max(0))
         steps = np.arange(-radius, radius + 1)
         parts = []
@@ -84,8 +84,3 @@ class Windows(NamedTuple):
     def own(self, split: int) -> slice:
         """The probes of one split."""
         return slice(int(self.starts[split]), int(self.starts[split + 1]))
-
-
-def _shapes(samples: Samples) -> np.ndarray:
-    """(scenes, 2) rows and columns."""
-    return np.array([part.scene.grid.extent.shape for part in samples.parts])

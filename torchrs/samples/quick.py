@@ -7,10 +7,9 @@ import numpy as np
 import shapely
 
 from torchrs.core.watching import check_cancelled
+from torchrs.raster.drawing import centres_inside, pixels_around
 from torchrs.raster.labels.layer import Label
-from torchrs.raster.labels.strokes import pixels_around
 from torchrs.raster.scenes.scene import Scene
-from torchrs.raster.shapes import draw
 from torchrs.tiles.browsing import SceneBrowser, extent_at
 
 _PER_LABEL = 128
@@ -56,9 +55,9 @@ class QuickSampler:
         level = max(level, math.ceil(math.log(around.pixels / _MOST_PIXELS, 4)))
         reduced = shapely.transform(shape, lambda points: points / 2**level)
         window = pixels_around(reduced).overlap(extent_at(self._scene.grid, level))
-        inside = draw(np.array([reduced]), np.zeros(1, int), window) == 0
+        inside = centres_inside(reduced, window)
         if not inside.any():
-            inside = draw(np.array([shapely.make_valid(reduced).point_on_surface()]), np.zeros(1, int), window) == 0
+            inside = centres_inside(shapely.make_valid(reduced).point_on_surface(), window)
         pixels = self._browser.read(self._scene, level, window)
         rows, cols = np.nonzero(inside & pixels.valid)
         chosen = _spread(len(rows), _PER_LABEL)

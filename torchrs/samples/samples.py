@@ -87,6 +87,11 @@ class Samples:
         """(samples,) the position of each one's scene among the parts."""
         return np.repeat(np.arange(len(self.parts)), [part.size for part in self.parts])
 
+    @property
+    def scene_shapes(self) -> np.ndarray:
+        """(scenes, 2) rows and columns."""
+        return np.array([part.scene.grid.extent.shape for part in self.parts])
+
     def places(self) -> np.ndarray:
         """(samples, 2) rows and columns, on one grid for all the scenes."""
         return np.column_stack(common_places(self.pixels, _sources(self.parts)))

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from torchrs.filters.wild import ABSURD, LEAST_GAP, PATCH, margin_of
 from torchrs.raster.labels.pixels import Labelled
 from torchrs.raster.scenes.scene import Scene
+from torchrs.samples.links import linked_groups
 
 log = logging.getLogger("torchrs")
 # The most samples that can be wild in a band, as a share; though in a small set so many can always be.
@@ -100,6 +99,5 @@ def _in_patches(pixels: Labelled, far: np.ndarray) -> np.ndarray:
     _, nearest = KDTree(places).query(places[members], _NEIGHBOURS + 1)
     starts = np.broadcast_to(members[:, None], nearest.shape)
     is_link = far[nearest]
-    links = coo_array((np.ones(is_link.sum()), (starts[is_link], nearest[is_link])), shape=(len(far),) * 2)
-    _, patches = connected_components(links, directed=False)
+    patches = linked_groups(len(far), starts[is_link], nearest[is_link])
     return np.bincount(patches)[patches] >= PATCH

@@ -12,7 +12,7 @@ from torchrs.core.errors import TorchrsError
 from torchrs.mapping.classes import TileClassifier
 from torchrs.model.model import Model
 from torchrs.raster.grid import Tile
-from torchrs.raster.scenes.scene import Pixels, Scene
+from torchrs.raster.scenes.scene import NO_VALID_PIXELS, Pixels, Scene
 from torchrs.suggestions.looks import RADIUS, around, describe
 from torchrs.suggestions.taken import Taken
 from torchrs.suggestions.windows import batches, largest_side, read_windows
@@ -64,7 +64,7 @@ def find_candidates(
         if open_pixels >= _PIXELS // 4:
             break
     if not has_valid:
-        raise TorchrsError("The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it.")
+        raise TorchrsError(NO_VALID_PIXELS)
     if not any(len(part.rows) for part in found):
         raise TorchrsError("No place is left to suggest: every pixel that the model maps is labelled, or near a label.")
     return Candidates(*map(np.concatenate, zip(*found, strict=True)))

@@ -20,7 +20,7 @@ from torchrs.core.progress import job
 from torchrs.core.threads import busy, thread_count
 from torchrs.raster.grid import Tile
 from torchrs.raster.outputs.base import Output
-from torchrs.raster.scenes.scene import Scene
+from torchrs.raster.scenes.scene import NO_VALID_PIXELS, Scene
 from torchrs.tiles.computing import TileResult, TileTask, compute_here
 from torchrs.tiles.dead_bands import refuse_dead_bands
 from torchrs.tiles.journal import Entry, Journal, open_journal
@@ -97,7 +97,7 @@ def process(
             log.info(f"{count:,} pixels ({share:.1%}) are nodata: {cause}.")
         if not writer.valid_pixels:
             refuse_dead_bands(scene)
-            raise TorchrsError("The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it.")
+            raise TorchrsError(NO_VALID_PIXELS)
         for output in outputs:
             output.finish()
     return Totals(writer.sums, writer.valid_pixels, dict(writer.dropped))

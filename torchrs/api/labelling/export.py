@@ -1,6 +1,5 @@
 """Writing a session's map, model, report and legend beside its labels."""
 
-import csv
 import re
 import shlex
 from collections.abc import Iterable
@@ -14,11 +13,10 @@ from torchrs.api.naming import keeping_warnings
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, claim_outputs, replacing
 from torchrs.core.progress import job
-from torchrs.raster.legend import Legend
+from torchrs.raster.legend import Legend, write_legend
+from torchrs.raster.outputs.geotiff import SIDECARS
 
 _ENDINGS = {"map": ".tif", "model": ".torchrs", "report": ".html", "legend": ".legend.csv"}
-# What GDAL keeps beside a map.
-_SIDECARS = (".aux.xml", ".ovr", ".msk")
 
 
 class Export:
@@ -52,7 +50,7 @@ class Export:
         model = replace(model, legend=shown, validation=validation)
         with (
             claim_outputs(self.paths.values(), overwrite, inputs),
-            replacing(self.paths["map"], overwrite, _SIDECARS) as partial,
+            replacing(self.paths["map"], overwrite, SIDECARS) as partial,
             keeping_warnings(trained.warnings),
         ):
             paths = {kind: partial.with_name(path.name) for kind, path in self.paths.items()}
@@ -62,13 +60,4 @@ class Export:
             )  # fmt: skip
             with job("Saving the model", 1):
                 model.save(paths["model"])
-                _write_legend(paths["legend"], legend)
-
-
-def _write_legend(path: Path, legend: Legend) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["code", "name", "colour"])
-        for code, name, colour in zip(legend.codes, legend.names, legend.colours, strict=True):
-            # A tab keeps a spreadsheet from running a name as a formula, and `--legend` drops it again.
-            writer.writerow([code, f"\t{name}" if name.startswith(("=", "+", "-", "@")) else name, colour])
+                write_legend(paths["legend"], legend)

@@ -8,6 +8,7 @@ from typing import Any
 from torchrs.core.errors import TorchrsError, check_choice, check_number
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_THREADS
+from torchrs.core.seeds import check_seed
 from torchrs.model.registry import AUTOMATIC, FEATURES, METHODS, NO_SMOOTHER, SMOOTHERS, tags_of
 
 CHOICES = {
@@ -61,7 +62,7 @@ class Project:
         if self.per_class is not None:
             check_number("per_class", self.per_class, 1, whole=True)
         if self.seed is not None:
-            check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
+            check_seed(self.seed)
         if self.threads is not None:
             check_number("threads", self.threads, 1, MAX_THREADS, whole=True)
         if "," in self.device:

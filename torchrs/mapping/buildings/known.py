@@ -7,11 +7,13 @@ import numpy as np
 import shapely
 
 from torchrs.core.errors import TorchrsError, refuse_unused
+from torchrs.mapping.buildings.tracing import Tracer
+from torchrs.raster.drawing import draw_near, near
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.maps import CodeRaster
 from torchrs.raster.objects import Data, as_raster, holds_shapes
-from torchrs.raster.outputs.footprints import Tracer
-from torchrs.raster.shapes import Shapes, draw, near, read_features
+from torchrs.raster.placing import Shapes
+from torchrs.raster.shapes import read_features
 from torchrs.tiles.reading import read
 
 log = logging.getLogger("torchrs")
@@ -45,8 +47,7 @@ class KnownFootprints:
 
     def draw(self, tile: Tile) -> np.ndarray:
         """(rows, cols) a number from 1 for each footprint, and 0 elsewhere."""
-        numbers = near(self._tree, tile)
-        return draw(self.outlines[numbers], numbers, tile) + 1
+        return draw_near(self._tree, tile) + 1
 
     def are_new(self, outlines: np.ndarray, offset: tuple[float, float]) -> np.ndarray:
         """Whether each of some outlines is missing from the layer, once that is moved down and to the right."""

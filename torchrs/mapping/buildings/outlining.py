@@ -1,19 +1,16 @@
-"""From traced footprints to finished ones, and the mask that agrees with them."""
+"""From traced footprints to finished ones."""
 
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import shapely
 
+from torchrs.mapping.buildings.tracing import Footprint, Tracer
 from torchrs.pu.buildings.outlines import fit_outlines, largest_part
 from torchrs.pu.buildings.ranking import chance_of_match
 from torchrs.raster.compass import Compass
+from torchrs.raster.drawing import burn, near, polygons_of
 from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.outputs.base import Layers, Output
-from torchrs.raster.outputs.footprints import Footprint, Tracer, burn, polygons_of
 
 # A fitted outline stays within this many metres of its pixels' bounding box.
 _REACH_METRES = 3
@@ -81,9 +78,8 @@ class Outliner:
     def draw(self, tile: Tile, nodata: int) -> np.ndarray:
         """The (rows, cols) mask of a tile, as soon as it lies above `settled_row`."""
         mask = np.zeros(tile.shape, np.uint8)
-        box = shapely.box(tile.col, tile.row, tile.right, tile.bottom)
         for tree, code in zip(self._trees, (1, nodata), strict=True):
-            burn(tree.geometries[tree.query(box)], tile, mask, code)
+            burn(tree.geometries[near(tree, tile)], tile, mask, code)
         return mask
 
     def _forget_above(self, row: float) -> None:
@@ -145,46 +141,3 @@ def _without_seams(shapes: Any) -> Any:
 def _without(outline: shapely.Polygon, other: shapely.Geometry) -> shapely.Polygon:
     """What is left of an outline beside another shape, less the corners that lie on a straight side."""
     return largest_part(outline.difference(other)).simplify(0.005)
-
-
-class OutlinedMask(Output):
-    """Writes the layer "mask" to another output, as the finished footprints have it. That may be some rows later.
-
-    It must come after the output that feeds the outliner.
-
-    Attributes:
-        pixels, area: of the buildings so far, the second in square metres.
-    """
-
-    layers = ()
-
-    def __init__(self, output: Output, outliner: Outliner, nodata: int) -> None:
-        self.path = output.path
-        self.pixels = 0
-        self.area = 0.0
-        self._output = output
-        self._outliner = outliner
-        self._nodata = nodata
-        self._waiting: deque[Tile] = deque()
-
-    def __repr__(self) -> str:
-        return repr(self._output)
-
-    @contextmanager
-    def open(self, tile_size: int) -> Iterator[Self]:
-        with self._output.open(tile_size):
-            yield self
-
-    def write(self, tile: Tile, layers: Layers) -> int:
-        self._waiting.append(tile)
-        while self._waiting and self._waiting[0].bottom <= self._outliner.settled_row:
-            ready = self._waiting.popleft()
-            mask = self._outliner.draw(ready, self._nodata)
-            self._output.write(ready, {"mask": mask[None]})
-            is_building = mask == 1
-            self.pixels += int(np.count_nonzero(is_building))
-            self.area += float(np.sum(self._outliner.pixel_areas(ready).reshape(ready.rows, -1) * is_building))
-        return 0
-
-    def finish(self) -> None:
-        self._output.finish()

@@ -12,7 +12,7 @@ from torchrs.core.errors import TorchrsError
 from torchrs.pu import BuildingExtractor, Buildings
 from torchrs.pu.buildings.collar import collar_values, without_collar
 from torchrs.raster.grid import Tile
-from torchrs.raster.scenes.scene import Pixels, Scene
+from torchrs.raster.scenes.scene import NO_VALID_PIXELS, Pixels, Scene
 from torchrs.tiles.computing import finished_on_host
 from torchrs.tiles.plan import tile_side
 from torchrs.tiles.reading import read, read_window
@@ -132,7 +132,7 @@ def learn(
     with _training_windows(scene, collar, known, side // 2, seed) as windows:
         batch = list(islice(windows, _TRAINING_WINDOWS))
         if not batch:
-            raise TorchrsError("The scene has no valid pixels. Check its nodata value and mask.")
+            raise TorchrsError(NO_VALID_PIXELS)
         # In open country, random windows hold too few roofs to tell the sun or to outweigh the trees.
         if _fit(extractor, batch) < _ENOUGH_M2 and extractor.known_learner_ is None:
             batch = _richest(extractor, chain(batch, windows)) or batch

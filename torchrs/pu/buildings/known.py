@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
-from torchrs.pu.buildings.ranks import quantiles, rank
+from torchrs.pu.buildings.ranks import levels_of, rank
 from torchrs.pu.buildings.scoring import ScoredWindow, joined
 from torchrs.pu.buildings.training import Settings, draw, log_odds_of, make_learner
 from torchrs.pu.learners import PUClassifier
@@ -156,8 +156,7 @@ def learn_from_known(
     To tell those, each half of the footprints is first judged by a learner that has seen only the other half.
     """
     features = [_features(window) for window in windows]
-    every_feature = torch.cat(features, 1)
-    levels = to_numpy(quantiles(every_feature[:, :: 1 + every_feature.shape[1] // 2000], 32))
+    levels = levels_of(torch.cat(features, 1))
     table = torch.cat([_table(window, own, levels) for window, own in zip(windows, features, strict=True)])
     area = joined(window.segments.area for window in windows).astype(np.float64)
     unaided = torch.cat([window.confidence for window in windows if window.confidence is not None])

@@ -8,12 +8,20 @@ from torchrs.core.arrays import to_numpy, to_tensor
 
 # Ranks are looked up in a table of this many steps, which is far quicker than a search.
 _TABLE_STEPS = 1024
+_LEVEL_STEPS = 32
+_LEVEL_SAMPLES = 2000
 
 
 def quantiles(values: Tensor, steps: int) -> Tensor:
     """(..., steps + 1) evenly spaced quantiles along the last axis. NumPy's sort is many times PyTorch's speed."""
     positions = np.linspace(0, values.shape[-1] - 1, steps + 1).round().astype(int)
     return to_tensor(np.sort(to_numpy(values))[..., positions], values.device)
+
+
+def levels_of(features: Tensor) -> np.ndarray:
+    """The quantiles for `rank`, from an even sample of (features, samples)."""
+    stride = 1 + features.shape[1] // _LEVEL_SAMPLES
+    return to_numpy(quantiles(features[:, ::stride], _LEVEL_STEPS))
 
 
 def rank(values: Tensor, levels: np.ndarray) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
-from torchrs.pu.buildings.ranks import quantiles, rank
+from torchrs.core.arrays import to_tensor
+from torchrs.pu.buildings.ranks import levels_of, rank
 from torchrs.pu.buildings.scoring import ScoredWindow, joined
 from torchrs.pu.buildings.sun import shadow_sides
 from torchrs.pu.learners import BaggingPU, BiasedSVM, ElkanNoto, PUClassifier
@@ -101,8 +101,7 @@ def train(
     drawn = np.concatenate([samples, draw(weights * is_unlabelled, _UNLABELLED_DRAWN, random)])
 
     features = torch.cat([window.features for window in windows], 1)
-    stride = 1 + features.shape[1] // 2000
-    levels = to_numpy(quantiles(features[:, ::stride], 32))
+    levels = levels_of(features)
     X = _ranked(features[:, to_tensor(drawn, features.device)], levels)
     y = np.arange(len(drawn)) < _SAMPLES_DRAWN
     learner = make_learner(name, _SETTINGS, len(features), int(random.randint(2**31)), str(features.device))

@@ -9,11 +9,11 @@ import shapely
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
-from torchrs.raster.datasets import ignoring
 from torchrs.raster.grid import Grid
 from torchrs.raster.labels.attributes import choose_field
 from torchrs.raster.labels.table import POLYGON_KINDS, LayerTable, connect, layer_names
 from torchrs.raster.objects import holds_shapes
+from torchrs.raster.ogr import GEOPACKAGE, write_layer
 from torchrs.raster.shapes import Features, read_features
 
 log = logging.getLogger("torchrs")
@@ -63,14 +63,11 @@ def _write(path: Path, layer: str | None, features: Features, kind: str) -> None
     fields = features.attributes
     # A Shapefile that came from a GeoPackage has a field with the name of its key.
     columns = {"FID": _unused("fid", list(fields)), "GEOMETRY_NAME": _unused("geom", list(fields))}
-    # Plain pictures have no CRS, and pyogrio warns of it.
-    with replacing(path, overwrite=False) as partial, ignoring(UserWarning):
+    wkb = shapely.to_wkb(features.geometries)
+    options = {"layer": layer or _LAYER, "geometry_type": kind, "layer_options": columns, **GEOPACKAGE}
+    with replacing(path, overwrite=False) as partial:
         try:
-            pyogrio.raw.write(
-                partial, shapely.to_wkb(features.geometries), list(fields.values()), list(fields), driver="GPKG",
-                layer=layer or _LAYER, geometry_type=kind, crs=features.crs.to_wkt() if features.crs else None,
-                dataset_options={"VERSION": "1.2"}, layer_options=columns,
-            )  # fmt: skip
+            write_layer(partial, wkb, fields, features.crs, **options)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise TorchrsError(f"Cannot write {path}: {error}") from error
 

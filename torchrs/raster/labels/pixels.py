@@ -57,8 +57,7 @@ class Labelled(NamedTuple):
 
     @property
     def extent(self) -> Tile:
-        row, col = int(self.rows.min()), int(self.cols.min())
-        return Tile(row, col, int(self.rows.max()) - row + 1, int(self.cols.max()) - col + 1)
+        return Tile.holding(self.rows, self.cols)
 
 
 class Labels:

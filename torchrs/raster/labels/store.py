@@ -17,7 +17,8 @@ from torchrs.raster.labels.editable import create_empty
 from torchrs.raster.labels.layer import Change, LabelLayer, Placement
 from torchrs.raster.labels.table import POLYGON_KINDS, LayerTable, connect, layer_names, stamp, transaction
 from torchrs.raster.legend import Legend
-from torchrs.raster.shapes import Features, read_features, trusted_crs
+from torchrs.raster.placing import trusted_crs
+from torchrs.raster.shapes import Features, read_features
 
 log = logging.getLogger("torchrs")
 _UNDO_STEPS = 500

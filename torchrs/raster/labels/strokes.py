@@ -2,12 +2,9 @@
 
 import numpy as np
 import shapely
-from rasterio.features import shapes
-from rasterio.transform import Affine
 
-from torchrs.raster.datasets import ignoring
-from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.shapes import draw, outline
+from torchrs.raster.drawing import centres_inside, outline, pixels_around, polygons_of
+from torchrs.raster.grid import Grid
 
 # A brush of up to this radius paints whole pixels, since training leaves out those that are partly covered.
 _FINE_RADIUS = 4
@@ -44,11 +41,6 @@ def single_parts(geometry: shapely.Geometry) -> np.ndarray:
     return parts[~shapely.is_empty(parts)]
 
 
-def pixels_around(geometry: shapely.Geometry) -> Tile:
-    left, top, right, bottom = np.floor(geometry.bounds).astype(int).tolist()
-    return Tile(top, left, bottom - top + 1, right - left + 1)
-
-
 def _on_grid(area: shapely.Geometry, grid: Grid) -> shapely.Geometry:
     parts = single_parts(area.intersection(outline(grid.extent)))
     return shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))
@@ -59,7 +51,5 @@ def _whole_pixels(area: shapely.Geometry) -> shapely.Geometry:
     tile = pixels_around(area)
     if tile.pixels > _MOST_SNAPPED_PIXELS:
         return area
-    inside = draw(np.array([area]), np.zeros(1, int), tile) == 0
-    with ignoring():
-        found = list(shapes(inside.view(np.uint8), inside, transform=Affine.translation(tile.col, tile.row)))
-    return shapely.MultiPolygon([shapely.geometry.shape(polygon) for polygon, _ in found])
+    polygons, _ = polygons_of(centres_inside(area, tile).view(np.uint8), tile)
+    return shapely.MultiPolygon(list(polygons))

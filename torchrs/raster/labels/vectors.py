@@ -6,12 +6,14 @@ import numpy as np
 import shapely
 
 from torchrs.raster.blocks import Window
+from torchrs.raster.drawing import centres_inside, draw, near, outline, pixels_around
 from torchrs.raster.grid import Grid, Tile
 from torchrs.raster.labels.attributes import choose_field, numbering_fields, read_classes
 from torchrs.raster.labels.cover import covered_shares
 from torchrs.raster.labels.pixels import TILE_SIZE, Labelled, Labels
 from torchrs.raster.legend import Legend
-from torchrs.raster.shapes import Shapes, draw, near, outline, read_features
+from torchrs.raster.placing import Shapes
+from torchrs.raster.shapes import read_features
 
 
 class VectorLabels(Labels):
@@ -80,10 +82,9 @@ class VectorLabels(Labels):
 
     def _holds_a_centre(self, shape: shapely.Geometry) -> bool:
         """Whether a shape labels a pixel in any tile."""
-        left, top, right, bottom = np.floor(shape.bounds).astype(int).tolist()
-        extent = self.grid.clip(Tile(top, left, bottom - top + 1, right - left + 1))
+        extent = self.grid.clip(pixels_around(shape))
         parts = (tile.overlap(extent) for tile in extent.cut(TILE_SIZE, TILE_SIZE))
-        return any(draw(np.array([shape]), np.zeros(1, int), part).max() == 0 for part in parts)
+        return any(centres_inside(shape, part).any() for part in parts)
 
 
 def _draw_both_ways(shapes: np.ndarray, numbers: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:

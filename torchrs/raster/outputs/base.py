@@ -1,7 +1,7 @@
 """What the tile engine needs of an output."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 from torchrs.core.files import PathLike
@@ -37,3 +37,27 @@ class Output:
 
     def finish(self) -> None:
         """Complete it, and check that it is whole. No output of a run gets its name before all have passed."""
+
+
+class WrappedOutput(Output):
+    """Has the engine open, finish and name another output, but passes no tile of the engine's on to it."""
+
+    layers = ()
+
+    def __init__(self, output: Output) -> None:
+        self.path = output.path
+        self._output = output
+
+    def __repr__(self) -> str:
+        return repr(self._output)
+
+    @contextmanager
+    def open(self, tile_size: int) -> Iterator[Self]:
+        with self._output.open(tile_size):
+            yield self
+
+    def write(self, tile: Tile, layers: Layers) -> int:
+        return 0
+
+    def finish(self) -> None:
+        self._output.finish()

@@ -1,6 +1,5 @@
 """Writing millions of polygons to a GeoPackage. GDAL makes the empty layer, and SQLite fills it."""
 
-import io
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -9,17 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyogrio
-from pyogrio.util import vsi_path
 
 from torchrs.core.compiling import compiled, inlined
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
-from torchrs.raster.datasets import ignoring
 from torchrs.raster.grid import Grid
+from torchrs.raster.ogr import GEOPACKAGE, write_layer
 from torchrs.raster.outputs.rtree import PackedRTree, insert_rows
 
-JOURNALS = ("-wal", "-shm", "-journal")
+_JOURNALS = ("-wal", "-shm", "-journal")
 # "GP", version 0, and the flags for little-endian numbers and a box in two dimensions.
 _MAGIC = b"GP\x00\x03"
 _WKB_POLYGON = 3
@@ -36,13 +33,6 @@ _STYLES = """CREATE TABLE layer_styles (
 )"""
 
 
-def check_plain_path(path: PathLike) -> None:
-    """For a file that pyogrio is to write. It reads names as URLs, and would write another file."""
-    full_name = str(Path(path).resolve())
-    if vsi_path(full_name) != full_name:
-        raise TorchrsError(f'This file cannot have a "!" or ";" in its path, so {full_name} needs another name.')
-
-
 def is_geopackage(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".gpkg"
 
@@ -57,25 +47,24 @@ class RaggedPolygons(NamedTuple):
 
 @contextmanager
 def polygon_layer(
-    path: PathLike, name: str, fields: Mapping[str, type], grid: Grid, overwrite: bool, shown: PathLike
+    path: PathLike,
+    name: str,
+    fields: Mapping[str, type],
+    grid: Grid,
+    overwrite: bool,
+    shown: PathLike,
+    tags: Mapping[str, str] | None = None,
 ) -> Iterator["PolygonLayer"]:
     """A new file with one layer, which gets its name when the block ends. Call the layer's `finish` before that.
 
     `name` is a plain word, and `fields` gives NumPy's type for each attribute, with `object` for text.
-    Errors name the file `shown`.
+    Errors name the file `shown`. `tags` are kept in the layer's metadata.
     """
-    with replacing(path, overwrite, JOURNALS) as partial:
-        columns: list[np.ndarray] = [np.empty(0, dtype) for dtype in fields.values()]
-        wkt = grid.crs.to_wkt() if grid.crs else None
-        # pyogrio takes a name with a "!" for that of an archive's member, and would write another file.
-        empty = io.BytesIO()
-        # Plain pictures have no CRS, and pyogrio warns of it.
-        with _explained(shown), ignoring(UserWarning):
-            pyogrio.raw.write(
-                empty, np.empty(0, object), columns, list(fields), layer=name, driver="GPKG",
-                geometry_type="Polygon", crs=wkt, dataset_options={"VERSION": "1.2"},
-            )  # fmt: skip
-            partial.write_bytes(empty.getvalue())
+    with replacing(path, overwrite, _JOURNALS) as partial:
+        columns: dict[str, np.ndarray] = {field: np.empty(0, dtype) for field, dtype in fields.items()}
+        options = {"layer": name, "geometry_type": "Polygon", "layer_metadata": dict(tags or {}) or None, **GEOPACKAGE}
+        with _explained(shown):
+            write_layer(partial, np.empty(0, object), columns, grid.crs, **options)
         with closing(sqlite3.connect(partial, isolation_level=None, check_same_thread=False)) as database:
             with _explained(shown):
                 layer = PolygonLayer(shown, database, name, grid)

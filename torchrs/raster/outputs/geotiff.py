@@ -1,7 +1,6 @@
 """Writing GeoTIFFs tile by tile. A file gets its name only after it has been read back whole."""
 
 import logging
-import re
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +21,13 @@ from torchrs.core.threads import thread_count
 from torchrs.raster.datasets import Dataset, explained, ignoring, open_raster, opens_as_raster
 from torchrs.raster.gdal import codec_threads, reserved_cache
 from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.legend import Legend
+from torchrs.raster.legend import Legend, colour_bytes, xml_text
 from torchrs.raster.maps import CodeRaster
 from torchrs.raster.outputs.base import Layers, Output
 
 BLOCK = 256
-_SIDECARS = (".aux.xml", ".ovr", ".msk")
+# What GDAL keeps beside a raster.
+SIDECARS = (".aux.xml", ".ovr", ".msk")
 _CACHE_BYTES = 16 << 20
 # A map with more pixels than this gets overviews. One of half the size would cost three times as much as all the
 # others, and a viewer that needs it shows few enough pixels to read them from the map itself.
@@ -162,7 +162,7 @@ class GeoTiff(Output):
     @contextmanager
     def open(self, tile_size: int) -> Iterator[Self]:
         with ExitStack() as stack:
-            self._partial = stack.enter_context(replacing(self.path, self._options.overwrite, _SIDECARS))
+            self._partial = stack.enter_context(replacing(self.path, self._options.overwrite, SIDECARS))
             stack.enter_context(reserved_cache(self._cache_bytes(tile_size)))
             with explained(f"write {self.path}"), codec_threads(thread_count()):
                 if self.is_resumable:
@@ -296,7 +296,7 @@ def store_legend(dataset: Dataset, legend: Legend) -> None:
     if dataset.dtypes[0] in ("uint8", "uint16"):
         palette = {int(dataset.nodata): (0, 0, 0, 0)}
         for code, colour in zip(legend.codes, legend.colours, strict=True):
-            red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+            red, green, blue = colour_bytes(colour)
             palette[code] = (red, green, blue, 255)
         dataset.write_colormap(1, palette)
 
@@ -312,6 +312,5 @@ def _write_category_names(raster: Path, legend: Legend) -> None:
     band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
     categories = ElementTree.SubElement(band, "CategoryNames")
     for code in range(legend.codes[-1] + 1):
-        # XML cannot hold control characters.
-        ElementTree.SubElement(categories, "Category").text = re.sub(r"[\x00-\x1f]", " ", names.get(code, ""))
+        ElementTree.SubElement(categories, "Category").text = xml_text(names.get(code, ""))
     ElementTree.ElementTree(root).write(sidecar, encoding="utf-8")

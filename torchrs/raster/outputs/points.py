@@ -1,16 +1,14 @@
 """Writing points for someone to label."""
 
-import io
 from pathlib import Path
 
 import numpy as np
-import pyogrio
 import shapely
 from rasterio.crs import CRS
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
-from torchrs.raster.datasets import ignoring
+from torchrs.raster.ogr import write_layer
 from torchrs.raster.projection import project
 
 _DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
@@ -33,18 +31,9 @@ def write_points(path: PathLike, points: np.ndarray, crs: CRS | None, overwrite:
             lines = (f"{number},{x!r},{y!r},\n" for number, (x, y) in zip(numbers, points.tolist(), strict=True))
             partial.write_text("point,x,y,class\n" + "".join(lines))
             return
-        fields = [numbers, np.full(len(points), None, object)]
+        fields = {"point": numbers, "class": np.full(len(points), None, object)}
         wkb = shapely.to_wkb(shapely.points(points))
-        wkt = None if crs is None else crs.to_wkt()
-        # Given a name, pyogrio would read it as a URL, and GDAL could miss that the disk is full.
-        content = io.BytesIO()
-        # Plain pictures have no CRS, and pyogrio warns of it.
-        with ignoring(UserWarning):
-            pyogrio.raw.write(
-                content, wkb, fields, ["point", "class"], layer=partial.stem, driver=_DRIVERS[ending],
-                geometry_type="Point", crs=wkt,
-            )  # fmt: skip
-        partial.write_bytes(content.getvalue())
+        write_layer(partial, wkb, fields, crs, layer=partial.stem, driver=_DRIVERS[ending], geometry_type="Point")
 
 
 def _for_geojson(points: np.ndarray, crs: CRS, path: PathLike) -> tuple[np.ndarray, CRS]:

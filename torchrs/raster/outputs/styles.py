@@ -1,9 +1,8 @@
 """A legend as a style for QGIS."""
 
-import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from torchrs.raster.legend import Legend
+from torchrs.raster.legend import Legend, colour_bytes, xml_text
 
 
 def categorised_fill(legend: Legend, field: str) -> str:
@@ -13,13 +12,12 @@ def categorised_fill(legend: Legend, field: str) -> str:
     categories = SubElement(renderer, "categories")
     symbols = SubElement(renderer, "symbols")
     for number, (code, colour) in enumerate(zip(legend.codes, legend.colours, strict=True)):
-        # XML cannot hold control characters.
-        label = re.sub(r"[\x00-\x1f]", " ", legend.title(code))
+        label = xml_text(legend.title(code))
         SubElement(categories, "category", value=str(code), label=label, symbol=str(number), render="true")
         symbol = SubElement(symbols, "symbol", name=str(number), type="fill", alpha="1")
         layer = SubElement(symbol, "layer", {"class": "SimpleFill", "enabled": "1"})
         options = SubElement(layer, "Option", type="Map")
-        red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+        red, green, blue = colour_bytes(colour)
         rgba = f"{red},{green},{blue},255"
         # A hairline of the same colour hides the pale seams that antialiasing leaves between neighbours.
         settings = {"color": rgba, "style": "solid", "outline_color": rgba, "outline_width": "0"}

@@ -7,24 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyogrio
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, check_outputs, replacing
-from torchrs.raster.datasets import ignoring
+from torchrs.raster.datasets import SHAPEFILE_PARTS, ignoring
 from torchrs.raster.grid import Grid
+from torchrs.raster.ogr import is_misread
 from torchrs.raster.outputs.geopackage import (
     WKB_START,
     PolygonLayer,
     RaggedPolygons,
-    check_plain_path,
     is_geopackage,
     polygon_layer,
 )
+from torchrs.raster.outputs.geotiff import is_geotiff_name
 
 DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".fgb": "FlatGeobuf", ".shp": "ESRI Shapefile"}
 ENDINGS = ".gpkg, .geojson, .fgb or .shp"
-_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 _SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
 # GDAL builds a FlatGeobuf's index in memory, so a larger file gets none.
 _MOST_INDEXED = 1_000_000
@@ -39,8 +38,17 @@ def check_vector_name(path: PathLike) -> None:
         raise TorchrsError(f"{path} should end in {ENDINGS}, which are the formats for polygons.")
     if _is_shapefile(path) and Path(path).suffix != ".shp":
         raise TorchrsError(f"The files of a shapefile have lower-case endings, so {path} should end in .shp.")
-    if not is_geopackage(path):
-        check_plain_path(path)
+    full_name = Path(path).resolve()
+    if not is_geopackage(path) and is_misread(full_name):
+        raise TorchrsError(f'Only a .gpkg file can have a "!" or ";" in its path, so {full_name} needs another name.')
+
+
+def check_map_name(path: PathLike) -> None:
+    """For a map that is written as a GeoTIFF or as polygons."""
+    if is_vector_name(path):
+        check_vector_name(path)
+    elif not is_geotiff_name(path):
+        raise TorchrsError(f"{path} should end in .tif for a GeoTIFF, or in {ENDINGS} for polygons.")
 
 
 def check_vector_crs(path: PathLike, grid: Grid) -> None:
@@ -55,7 +63,7 @@ def companions(path: PathLike | None) -> list[Path]:
     """The other files that are written with one, which only a shapefile has."""
     if path is None or not _is_shapefile(path):
         return []
-    return [Path(path).with_suffix(ending) for ending in _SHAPEFILE_PARTS]
+    return [Path(path).with_suffix(ending) for ending in SHAPEFILE_PARTS]
 
 
 def _is_shapefile(path: PathLike) -> bool:
@@ -98,6 +106,8 @@ class CopiedLayer(ExitStack):
 
     def finish(self, style: str | None = None) -> None:
         """Complete the file. These formats have no place for the style."""
+        import pyogrio
+
         self._layer.finish()
         self.close()
         try:
@@ -115,6 +125,8 @@ class CopiedLayer(ExitStack):
 
     def _copy(self, database: sqlite3.Connection) -> int:
         """Write the draft's polygons, and give their number."""
+        import pyogrio
+
         columns = [self._column(database, field, dtype) for field, dtype in self._fields.items()]
         count = len(columns[0])
         driver = DRIVERS[Path(self._path).suffix.lower()]

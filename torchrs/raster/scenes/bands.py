@@ -65,8 +65,8 @@ def list_bands(dataset: Dataset, path: Raster, label: str) -> list[Band]:
             name = label if dataset.count == 1 else f"{label} {name or at + 1}"
         is_alpha = meaning == ColorInterp.alpha and _is_transparency(dataset, at + 1)
         if meaning == ColorInterp.alpha:
-            role = "transparency, and only marks holes" if is_alpha else "data, such as near-infrared, and is used"
-            log.info(f"Band {at + 1} of {path} is flagged as alpha. Its values look like {role}.")
+            use = "transparency, and only marks holes" if is_alpha else "data, such as near-infrared, and is used"
+            log.info(f"Band {at + 1} of {path} is flagged as alpha. Its values look like {use}.")
         if meaning == ColorInterp.palette:
             log.warning(
                 f"{path} has a colour table. Its codes are used as values, not the colours that they stand for."
@@ -114,6 +114,30 @@ def positions_of(bands: Sequence[Band], name: str) -> list[int]:
     exact = [at for at, band in enumerate(bands) if band.name == name]
     plain = [at for at, band in enumerate(bands) if band.name and plain_name(band.name) == plain_name(name)]
     return exact or plain or [at for at, band in enumerate(bands) if band.role and band.role == role_named(name)]
+
+
+def matching_positions(bands: Sequence[Band], name: str, role: str) -> list[int]:
+    """The positions of the bands that could be the same as one of another image, whose name or role may be "".
+
+    A name counts only where the roles do not differ, since B4 is red or infrared by the sensor.
+    """
+    namesakes = positions_of(bands, name) if name else []
+    by_name = [at for at in namesakes if not role or bands[at].role in ("", role)]
+    return by_name or [at for at, band in enumerate(bands) if role and band.role == role]
+
+
+def matching_numbers(ours: Sequence[Band], theirs: Sequence[Band]) -> dict[int, int]:
+    """For each band of one image that another has just once, its number there. Both count from 1."""
+    numbers = {}
+    for number, band in enumerate(ours, 1):
+        found = matching_positions(theirs, band.name, band.role)
+        if len(found) == 1:
+            numbers[number] = found[0] + 1
+    return numbers
+
+
+def are_named_alike(ours: Sequence[Band], theirs: Sequence[Band]) -> bool:
+    return [(band.name, band.role) for band in ours] == [(band.name, band.role) for band in theirs]
 
 
 def find_band(bands: Sequence[Band], name: str) -> int:

@@ -74,11 +74,9 @@ class PolygonMask:
         return shapely.STRtree(self.shapes)
 
     def kept(self, window: Window, grid: Grid) -> np.ndarray:
-        from torchrs.raster.shapes import draw, near
+        from torchrs.raster.drawing import draw_near
 
-        tile = grid.in_whole(window.tile)
-        numbers = near(self._tree, tile)
-        marked = draw(self._tree.geometries[numbers], numbers, tile) >= 0
+        marked = draw_near(self._tree, grid.in_whole(window.tile)) >= 0
         return marked != self.invert
 
     def fingerprint(self) -> str:
@@ -103,7 +101,8 @@ def open_masks(grid: Grid, options: SceneOptions) -> list[Mask]:
     masks: list[Mask] = []
     for source in options.masks:
         if holds_shapes(source):
-            from torchrs.raster.shapes import Shapes, read_features
+            from torchrs.raster.placing import Shapes
+            from torchrs.raster.shapes import read_features
 
             features = read_features(source, None, grid)
             placed = Shapes(features, np.ones(len(features.geometries), bool), grid.whole)

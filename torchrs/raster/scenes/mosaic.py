@@ -14,10 +14,10 @@ import numpy as np
 from torchrs.core.errors import TorchrsError
 from torchrs.raster.blocks import Footprints, Need, Window
 from torchrs.raster.files import RasterFile
-from torchrs.raster.grid import Grid, Tile
-from torchrs.raster.scenes.bands import Band, plain_name
+from torchrs.raster.grid import Grid, Tile, finest_grid
+from torchrs.raster.scenes.bands import are_named_alike, matching_numbers
 from torchrs.raster.scenes.scene import Pixels, Scene
-from torchrs.raster.scenes.units import scaled_and_raw
+from torchrs.raster.scenes.units import warn_of_raw_numbers
 
 log = logging.getLogger("torchrs")
 
@@ -165,7 +165,7 @@ def join_neighbours(scenes: Sequence[Scene]) -> Scene:
         neighbours=neighbours,
     )  # fmt: skip
     log.info(f"The mosaic of {len(scenes):,} scenes is {grid.describe()}.")
-    _warn_of_raw_numbers(scenes)
+    warn_of_raw_numbers(scenes, [scene_name(scene) for scene in scenes])
     return mosaic
 
 
@@ -174,9 +174,7 @@ def _covering_grid(scenes: Sequence[Scene]) -> Grid:
     for scene in scenes:
         if not scene.grid.georeferenced:
             raise TorchrsError(f"{scene_name(scene)} is not on a map grid, so it has no place in a mosaic.")
-    comparable = [scene.grid for scene in scenes if scene.grid.crs == scenes[0].grid.crs]
-    finest = min(comparable, key=lambda grid: float(f"{abs(grid.transform.determinant):.4g}"))
-
+    finest = finest_grid([scene.grid for scene in scenes])
     outlines = []
     for scene in scenes:
         outline = _outline(scene.grid, finest)
@@ -205,8 +203,7 @@ def _too_far(first: Scene, other: Scene) -> TorchrsError:
 
 def _outline(own: Grid, grid: Grid) -> Tile | None:
     """The pixels of `grid`, continued beyond its edges, around all of `own`. None if its CRS cannot show them."""
-    cols, rows = np.meshgrid(np.linspace(0, own.cols, _OUTLINE_POINTS), np.linspace(0, own.rows, _OUTLINE_POINTS))
-    points = own.to_ground(np.column_stack([cols.ravel(), rows.ravel()]))
+    points = own.to_ground(own.lattice(_OUTLINE_POINTS))
     # Rounding in a file's coordinates must not add a row or a column.
     pixels = grid.to_pixels(points, own.crs).round(3)
     if not np.isfinite(pixels).all():
@@ -221,10 +218,9 @@ def _matching_bands(first: Scene, other: Scene) -> dict[int, int]:
 
     Bands are matched by role or name. Where those tell nothing, they are matched by their order.
     """
-    if [(band.name, band.role) for band in first.stack] == [(band.name, band.role) for band in other.stack]:
+    if are_named_alike(first.stack, other.stack):
         return {number: number for number in range(1, len(first.stack) + 1)}
-    matches = {number: _same_band(band, other.stack) for number, band in enumerate(first.stack, 1)}
-    numbers = {number: match for number, match in matches.items() if match is not None}
+    numbers = matching_numbers(first.stack, other.stack)
     if len(first.chosen) != len(other.chosen):
         return numbers
     in_order = dict(zip(first.chosen, other.chosen, strict=True))
@@ -243,17 +239,6 @@ def _matching_bands(first: Scene, other: Scene) -> dict[int, int]:
     return unnamed | numbers
 
 
-def _same_band(band: Band, stack: Sequence[Band]) -> int | None:
-    """The number of the one band that shows the same. Roles go first, since B4 is red or infrared by the sensor."""
-    numbered = list(enumerate(stack, 1))
-    by_role = [number for number, other in numbered if band.role and other.role == band.role]
-    possible = [
-        (number, other) for number, other in numbered if other.role == band.role or "" in (other.role, band.role)
-    ]
-    by_name = [number for number, other in possible if band.name and plain_name(other.name) == plain_name(band.name)]
-    return next((found[0] for found in (by_role, by_name) if len(found) == 1), None)
-
-
 def _shared_bands(first: Scene, neighbours: Sequence[Neighbour]) -> tuple[int, ...]:
     """Those of the first scene's bands in use that every scene has."""
     shared = dict(zip(first.chosen, first.band_names, strict=True))
@@ -267,12 +252,3 @@ def _shared_bands(first: Scene, neighbours: Sequence[Neighbour]) -> tuple[int, .
         if lacking:
             log.warning(f"The mosaic leaves out {', '.join(lacking)}, which {scene_name(scene)} lacks.")
     return tuple(shared)
-
-
-def _warn_of_raw_numbers(scenes: Sequence[Scene]) -> None:
-    if positions := scaled_and_raw(scenes):
-        scaled, raw = (scene_name(scenes[at]) for at in positions)
-        log.warning(
-            f"{scaled} declares a scale or an offset and {raw} does not, so their values may be in different units."
-            " --no-scale uses the stored numbers of both."
-        )

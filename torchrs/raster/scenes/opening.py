@@ -16,7 +16,7 @@ from torchrs.core.limits import MAX_VALUE
 from torchrs.raster.compass import Compass
 from torchrs.raster.datasets import Raster, open_raster, own_files
 from torchrs.raster.files import AlignedFile, RasterFile
-from torchrs.raster.grid import Grid
+from torchrs.raster.grid import Grid, finest_grid
 from torchrs.raster.objects import Data, as_raster, is_tensor
 from torchrs.raster.scenes.bands import Band, file_labels, list_bands
 from torchrs.raster.scenes.collar import find_collar
@@ -163,8 +163,8 @@ def refined(scene: Scene, options: SceneOptions) -> Scene:
         scene = replace(
             scene, masks=(*scene.masks, band_mask(band.file, band.number, band.nodata, options)), chosen=others
         )
-    if options.bands is not None and np.size(options.bands):
-        scene = scene.select(np.ravel(np.array(options.bands, object)).tolist())
+    if options.listed_bands:
+        scene = scene.select(options.listed_bands)
     return scene
 
 
@@ -214,7 +214,7 @@ def _stack(sources: list[Data], options: SceneOptions) -> Scene:
     scene = kind(grid, tuple(stack), (), tuple(dict.fromkeys(files)), given=sources[0] if len(sources) == 1 else None)
     usual = [number for number, band in enumerate(stack, 1) if not band.is_alpha and not band.is_bad]
     bad = [str(number) for number, band in enumerate(stack, 1) if band.is_bad]
-    if bad and not np.size(options.bands if options.bands is not None else ()):
+    if bad and not options.listed_bands:
         log.info(f"Left out, as the header's bad-band list says: band {', '.join(bad)}. --bidx can choose any band.")
     return replace(scene.select(usual), selected=False)
 
@@ -232,10 +232,3 @@ def _point_out_neighbours(files: list[RasterFile], grid: Grid) -> None:
         share = grid.cover(file.grid.bounds, file.grid.crs).pixels / grid.extent.pixels
         if 0 < share < 0.5:
             log.warning(f"{file} covers only {share:.0%} of the scene, and the rest is nodata. {remedy}")
-
-
-def finest_grid(grids: list[Grid]) -> Grid:
-    """The grid with the smallest pixels, among those in the first CRS; the earliest among equals."""
-    located = [grid for grid in grids if grid.georeferenced] or grids
-    comparable = [grid for grid in located if grid.crs == located[0].crs]
-    return min(comparable, key=lambda grid: float(f"{abs(grid.transform.determinant):.4g}"))

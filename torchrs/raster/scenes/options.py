@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 # Left, bottom, right and top.
 Bounds = tuple[float, float, float, float]
 
@@ -28,6 +30,11 @@ class SceneOptions:
     series: bool = False
     composite: str | None = None
     any_names: bool = False
+
+    @property
+    def listed_bands(self) -> list[int | str]:
+        """`bands` as a list, which is empty if none were chosen."""
+        return [] if self.bands is None else np.ravel(np.array(self.bands, object)).tolist()
 
     @property
     def masks(self) -> list[Any]:

@@ -21,6 +21,8 @@ from torchrs.raster.scenes.bands import Band, find_band
 from torchrs.raster.scenes.fill import CAUSE, find_fill, sensor_groups
 from torchrs.raster.scenes.mask import Mask
 
+NO_VALID_PIXELS = "The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it."
+
 
 class Pixels(NamedTuple):
     """A window of a scene, as NumPy arrays or, for a scene that is a tensor, as tensors on its device."""

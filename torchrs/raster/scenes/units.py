@@ -1,20 +1,24 @@
 """Whether images that are read as one scene have the same units."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from torchrs.raster.scenes.scene import Scene
 
+log = logging.getLogger("torchrs")
 
-def scaled_and_raw(images: Sequence[Scene]) -> tuple[int, int] | None:
-    """The positions of the first image whose scale is applied, and of the first with whole numbers and no scale.
 
-    Those two are hardly in the same units. It is None unless there are both.
-    """
+def warn_of_raw_numbers(images: Sequence[Scene], names: Sequence[str]) -> None:
+    """An image whose scale is applied, and one with whole numbers and no scale, are hardly in the same units."""
     scaled = [at for at, image in enumerate(images) if image.declares_scale and image.scaled is not False]
     raw = [at for at, image in enumerate(images) if not image.declares_scale and _holds_whole_numbers(image)]
-    return (scaled[0], raw[0]) if scaled and raw else None
+    if scaled and raw:
+        log.warning(
+            f"{names[scaled[0]]} declares a scale or an offset and {names[raw[0]]} does not, so their values may be in"
+            " different units. --no-scale uses the stored numbers of both."
+        )
 
 
 def _holds_whole_numbers(image: Scene) -> bool:

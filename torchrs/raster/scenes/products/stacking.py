@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import TypeVar
 
-import numpy as np
 import rasterio
 
 from torchrs.core.errors import TorchrsError, check_positive
@@ -101,8 +100,8 @@ def _open(contents: Contents, options: SceneOptions) -> Scene:
 
 def _asked_for(stack: list[Band], options: SceneOptions) -> list[int]:
     """The numbers of the bands that the user named, of which a panchromatic one makes the grid finer."""
-    asked = [] if options.bands is None else np.ravel(np.array(options.bands, object)).tolist()
-    return [position + 1 for name in asked if isinstance(name, str) for position in positions_of(stack, name)]
+    names = [band for band in options.listed_bands if isinstance(band, str)]
+    return [position + 1 for name in names for position in positions_of(stack, name)]
 
 
 def _pixel_size(grid: Grid) -> float:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from torchrs.core.errors import TorchrsError
-from torchrs.raster.scenes.bands import Band, plain_name
+from torchrs.raster.scenes.bands import are_named_alike, matching_numbers
 from torchrs.raster.scenes.scene import Scene
 from torchrs.raster.scenes.series.grouping import has_colours
 from torchrs.raster.scenes.series.scene import Acquisition
@@ -35,34 +35,22 @@ def matched(acquisitions: Sequence[Acquisition], any_names: bool) -> tuple[list[
 def _numbers(first: Acquisition, other: Acquisition, any_names: bool) -> tuple[int, ...]:
     """For each band of the first date, the number of the same band of another, or 0."""
     ours, theirs = first.image, other.image
-    if [(band.name, band.role) for band in ours.stack] == [(band.name, band.role) for band in theirs.stack]:
-        return tuple(range(1, len(ours.stack) + 1))
+    own_numbers = range(1, len(ours.stack) + 1)
+    if are_named_alike(ours.stack, theirs.stack):
+        return tuple(own_numbers)
     if not any_names and _is_named(ours) and _is_named(theirs):
-        numbers = tuple(_number_of(band, theirs.stack) for band in ours.stack)
+        by_name = matching_numbers(ours.stack, theirs.stack)
         # Names that all differ and tell no colour may be those of the images, and not of their bands.
-        if any(numbers) or (has_colours(ours) and has_colours(theirs)):
-            return numbers
+        if by_name or (has_colours(ours) and has_colours(theirs)):
+            return tuple(by_name.get(number, 0) for number in own_numbers)
     if len(ours.chosen) != len(theirs.chosen):
         raise TorchrsError(
             f"{first.name} has {len(ours.chosen)} band(s) and {other.name} has {len(theirs.chosen)}, and no names tell"
             " which are the same. Give every date the same bands."
         )
     by_position = dict(zip(ours.chosen, theirs.chosen, strict=True))
-    return tuple(by_position.get(number, 0) for number in range(1, len(ours.stack) + 1))
+    return tuple(by_position.get(number, 0) for number in own_numbers)
 
 
 def _is_named(image: Scene) -> bool:
     return all(band.name or band.role for band in image.bands)
-
-
-def _number_of(band: Band, stack: Sequence[Band]) -> int:
-    """A role counts before a name, since sensors give one name to different colours."""
-    by_role = [number for number, other in enumerate(stack, 1) if band.role and other.role == band.role]
-    by_name = [
-        number
-        for number, other in enumerate(stack, 1)
-        if band.name and plain_name(other.name) == plain_name(band.name) and not (band.role and other.role)
-    ]
-    by_both = [number for number in by_role if plain_name(stack[number - 1].name) == plain_name(band.name)]
-    found = by_both or by_role or by_name
-    return found[0] if len(found) == 1 else 0

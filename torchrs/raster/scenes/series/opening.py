@@ -9,9 +9,9 @@ import numpy as np
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.limits import MAX_FEATURES
-from torchrs.raster.grid import Grid
+from torchrs.raster.grid import Grid, finest_grid
 from torchrs.raster.objects import Data
-from torchrs.raster.scenes.opening import finest_grid, naming_image, open_image, refined
+from torchrs.raster.scenes.opening import naming_image, open_image, refined
 from torchrs.raster.scenes.options import SceneOptions
 from torchrs.raster.scenes.scene import Scene
 from torchrs.raster.scenes.series.cubes import Slice, along_time, slices_by_description, time_dimension, undated
@@ -20,7 +20,7 @@ from torchrs.raster.scenes.series.grouping import Group, group_sources
 from torchrs.raster.scenes.series.matching import matched
 from torchrs.raster.scenes.series.scene import Acquisition, Composite, Series
 from torchrs.raster.scenes.series.seasons import own_days
-from torchrs.raster.scenes.units import scaled_and_raw
+from torchrs.raster.scenes.units import warn_of_raw_numbers
 
 log = logging.getLogger("torchrs")
 
@@ -31,21 +31,19 @@ def open_dates(sources: list[Data], options: SceneOptions) -> Scene:
         raise TorchrsError(
             "Give either --series, which keeps the dates, or --composite, which makes one image of them."
         )
-    if options.mosaic:
-        raise TorchrsError("--mosaic cannot be used with --series or --composite: the images are places or dates.")
     if options.composite not in (None, "median"):
         raise TorchrsError(f'The only composite is "median", not {options.composite!r}.')
 
-    if len(sources) == 1 and not isinstance(sources[0], list | tuple):
+    is_cube = len(sources) == 1 and not isinstance(sources[0], list | tuple)
+    if is_cube:
         acquisitions = _from_bands(sources[0], options)
     else:
         acquisitions = [_from_group(group, options) for group in group_sources(sources)]
     _check_dates(acquisitions, options.series)
     acquisitions.sort(key=lambda one: one.time or datetime.max)
     acquisitions, chosen = matched(acquisitions, options.any_names)
-    _warn_of_raw_numbers(acquisitions)
-
     images = [one.image for one in acquisitions]
+    warn_of_raw_numbers(images, [one.name for one in acquisitions])
     # Among equally fine grids, the largest leaves out least.
     grids = sorted((image.grid for image in images), key=lambda grid: -grid.extent.pixels)
     grid = finest_grid(grids)
@@ -59,7 +57,7 @@ def open_dates(sources: list[Data], options: SceneOptions) -> Scene:
         selected=images[0].selected,
         scaled=images[0].scaled,
         products=tuple(product for image in images for product in image.products),
-        given=sources[0] if len(sources) == 1 and not isinstance(sources[0], list | tuple) else None,
+        given=sources[0] if is_cube else None,
         acquisitions=tuple(acquisitions),
     )
     times = [one.time for one in acquisitions if one.time]
@@ -140,13 +138,4 @@ def _warn_of_other_ground(acquisitions: Sequence[Acquisition], grid: Grid) -> No
         log.warning(
             f"Most of {outside[0]}{others} lies outside the scene ({grid.describe()}), and is left out. For several"
             " tiles, give the dates of each tile in a run of its own."
-        )
-
-
-def _warn_of_raw_numbers(acquisitions: Sequence[Acquisition]) -> None:
-    if positions := scaled_and_raw([one.image for one in acquisitions]):
-        scaled, raw = (acquisitions[at].name for at in positions)
-        log.warning(
-            f"{scaled} declares a scale or an offset and {raw} does not, so their values may be in different units."
-            " --no-scale reads all dates as they are stored."
         )
