@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from itertools import chain
 
 import numpy as np
 import pytest
+from rasterio.transform import Affine
 from scenes import box, read_raster, run, write_raster, write_vectors
 
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
@@ -105,3 +107,15 @@ def test_demo(tmp_path):
     assert summary["accuracy"]["overall_accuracy"] > 0.85
     assert (tmp_path / "demo" / "map.png").read_bytes().startswith(b"\x89PNG")
     assert "--overwrite" in run("demo", "-o", tmp_path / "demo", status=1).stderr
+
+
+def test_a_printed_share_is_that_of_the_area_beside_it(job):
+    codes = np.repeat([1, 2], 30)[:, None].repeat(40, 1).astype(np.uint8)
+    # The rows run from the pole to the equator, so the first half of them covers 1 - sin(45) of the ground.
+    place = {"crs": "EPSG:4326", "transform": Affine(1, 0, 0, 0, -1.5, 90)}
+    write_raster("zones.tif", (100.0 * codes + np.random.default_rng(0).random(codes.shape))[None], **place)
+    write_raster("truth.tif", codes[None], **place)
+    printed = run("classify", "zones.tif", "--labels", "truth.tif", "--method", "mlc", "--folds", "0", "-o", "z.tif")
+    assert "mlc on 1 band;" in printed.stdout
+    shares = [float(share) for share in re.findall(r"([\d.]+)%", printed.stdout)]
+    assert shares[:2] == pytest.approx([29.3, 70.7], abs=0.3)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,6 +36,9 @@ from torchrs.raster.outputs.geotiff import GeoTiff, GeoTiffOptions, check_geotif
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
 from torchrs.tiles.engine import Run, process
+
+if TYPE_CHECKING:
+    from torchrs.mapping.buildings.known import KnownFootprints
 
 _PARAMETERS = ("segmenter", "learner", "thresholds", "min_area", "weights")
 
@@ -106,8 +109,12 @@ def extract_buildings(
     check_choice("outline", outline, OUTLINES)
     if labels is None:
         refuse_unused("without labels", layer=layer)
-    polygons = output if output is not None and is_geopackage(output) else None
-    mask_file = raster if polygons or output is None else output
+    polygons = None
+    mask_file = raster
+    if output is not None and is_geopackage(output):
+        polygons = output
+    elif output is not None:
+        mask_file = output
     if mask_file is None and confidence is None:
         refuse_unused("without a raster to write", creation_options=creation_options, cog=cog)
         if polygons is None:
@@ -120,12 +127,7 @@ def extract_buildings(
         extractor = _build(compass, sun_azimuth, pixel_size, params or {}, run.devices(opened)[0], seed)
         inputs = [*opened.files, *own_files(labels)]
         with reporting.claim(opened, [output, raster, confidence, stages], inputs):
-            known = None
-            if labels is not None:
-                # It loads the vector drivers, which a mask does without.
-                from torchrs.mapping.buildings.known import KnownFootprints
-
-                known = KnownFootprints(labels, layer, grid)
+            known = None if labels is None else _open_known(labels, layer, grid)
             announce_device(run.describe(opened))
             mask_file = mask_file or reporting.scratch("mask.tif")
             confidence = confidence or reporting.scratch("confidence.tif")
@@ -179,6 +181,13 @@ def extract_buildings(
                 result = replace(result, known=len(known.outlines), new=footprints.new, label_offset=moved)
             reporting.write(mask_file, opened, result=result, confidence=confidence, stages=stages)
             return result
+
+
+def _open_known(labels: Data, layer: str | None, grid: Grid) -> "KnownFootprints":
+    # It loads the vector drivers, which a mask does without.
+    from torchrs.mapping.buildings.known import KnownFootprints
+
+    return KnownFootprints(labels, layer, grid)
 
 
 def _on_ground(

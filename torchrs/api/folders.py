@@ -1,42 +1,27 @@
-"""Mapping many scenes into a folder, each by itself."""
+"""A map for each of many scenes: the files that they get in a folder, and which of those are still to be made."""
 
-import logging
 import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
-from torchrs.api.naming import messages_about
+from torchrs.api.folder_mapper import FolderMapper, Target
 from torchrs.api.reporting import Reporting
-from torchrs.api.running import announce_device
-from torchrs.core.budget import host_budget
 from torchrs.core.errors import TorchrsError, check_choice, refuse_unused
-from torchrs.core.files import PathLike, check_outputs, hidden_beside
+from torchrs.core.files import PathLike, check_outputs
 from torchrs.core.progress import job
-from torchrs.core.threads import Pool, thread_count, thread_limit
 from torchrs.mapping.maps import MapOptions, MapResult
 from torchrs.model.model import Model
 from torchrs.raster.datasets import own_files
 from torchrs.raster.outputs.vectors import DRIVERS, companions
-from torchrs.raster.scenes.opening import Image, open_scene
+from torchrs.raster.scenes.opening import Image
 from torchrs.raster.scenes.options import SceneOptions
 from torchrs.raster.scenes.products.downloads import is_product_folder, scene_stem
-from torchrs.raster.scenes.scene import Scene
-
-log = logging.getLogger("torchrs")
 
 MAP_FORMATS = ("tif", *(ending.removeprefix(".") for ending in DRIVERS))
 
-# A scene of up to so many values is mapped by one thread, beside others. So much memory is planned for each.
-_SMALL_VALUES = 1 << 21
-_SMALL_SCENE_BYTES = 64 << 20
-_WORKING_BYTES = 1 << 30
 # It lies in the folder while a run is under way, and says what that run is.
 _RECORD = ".torchrs-run"
 
@@ -61,20 +46,6 @@ class Folders(NamedTuple):
     proba: PathLike | None
     confidence: PathLike | None
     report: PathLike | None
-
-
-class _Target(NamedTuple):
-    """A scene, and the files that are made of it."""
-
-    source: str
-    output: Path
-    proba: Path | None
-    confidence: Path | None
-    report: Path | None
-
-    @property
-    def paths(self) -> list[Path]:
-        return [path for path in (self.output, self.proba, self.confidence, self.report) if path is not None]
 
 
 def is_folder(path: PathLike) -> bool:
@@ -142,7 +113,7 @@ class FolderJob:
         else:
             record.write_text(description)
         with job("Scenes", len(waiting)) as report:
-            mapper = _Mapper(model, self._reading, options, reporting, report)
+            mapper = FolderMapper(model, self._reading, options, reporting, report)
             mapper.map_all(waiting)
         record.unlink(missing_ok=True)
 
@@ -154,21 +125,21 @@ class FolderJob:
         return repr((model.digest(), self._reading, options.alpha, options.geotiff, options.tolerance))
 
 
-def _target(source: str, folders: Folders, format: str) -> _Target:
+def _target(source: str, folders: Folders, format: str) -> Target:
     stem = scene_stem(source)
 
     def named(folder: PathLike | None, ending: str) -> Path | None:
         return None if folder is None else Path(folder, stem + ending)
 
-    return _Target(
+    return Target(
         source, Path(folders.output, f"{stem}.{format}"), named(folders.proba, "_proba.tif"),
         named(folders.confidence, "_confidence.tif"), named(folders.report, ".html"),
     )  # fmt: skip
 
 
-def _refuse_clashes(targets: Sequence[_Target]) -> None:
+def _refuse_clashes(targets: Sequence[Target]) -> None:
     """Names that differ only in case clash too, as they do on some file systems."""
-    owners: dict[str, _Target] = {}
+    owners: dict[str, Target] = {}
     for target in targets:
         for path in target.paths:
             owner = owners.setdefault(os.path.realpath(path).casefold(), target)
@@ -179,7 +150,7 @@ def _refuse_clashes(targets: Sequence[_Target]) -> None:
                 )
 
 
-def _refuse_inputs(targets: Sequence[_Target], others: Sequence[str]) -> None:
+def _refuse_inputs(targets: Sequence[Target], others: Sequence[str]) -> None:
     inputs = list(others)
     for target in targets:
         # A scene that cannot be opened fails later, by itself.
@@ -200,101 +171,10 @@ def _identity(path: PathLike) -> tuple[int, int] | str:
     return status.st_dev, status.st_ino
 
 
-def _is_finished(target: _Target, record: Path, overwrite: bool) -> bool:
+def _is_finished(target: Target, record: Path, overwrite: bool) -> bool:
     """Whether a scene has all its files. With `overwrite`, only those that the interrupted run wrote count."""
     if not all(path.is_file() for path in target.paths):
         return False
     if not overwrite:
         return True
     return record.exists() and all(path.stat().st_mtime_ns > record.stat().st_mtime_ns for path in target.paths)
-
-
-class _Mapper:
-    """Maps scenes with one model, and keeps what became of each."""
-
-    def __init__(
-        self, model: Model, reading: SceneOptions, options: MapOptions, reporting: Reporting,
-        report: Callable[[float], None],
-    ) -> None:  # fmt: skip
-        self.maps: dict[str, MapResult] = {}
-        self.failed: dict[str, str] = {}
-        self._model = model
-        self._reading = reading
-        self._options = options
-        self._reporting = reporting
-        self._report = report
-
-    def map_all(self, targets: Sequence[_Target]) -> None:
-        """The first scene also prepares the model. Then small ones go side by side, and large ones in turn."""
-        opened = self._opened(targets)
-        small: list[tuple[_Target, Scene]] = []
-        lanes = 1
-        for number, (target, scene) in enumerate(opened):
-            if number == 0:
-                announce_device(self._options.run.describe(scene))
-                lanes = self._lanes(target, scene)
-            if self.maps and lanes > 1 and scene.grid.extent.pixels * len(scene.bands) <= _SMALL_VALUES:
-                small.append((target, scene))
-            else:
-                self._map(target, scene)
-        if len(small) > 1:
-            self._map_side_by_side(deque(small), min(lanes, len(small)))
-        elif small:
-            self._map(*small[0])
-
-    def _lanes(self, target: _Target, scene: Scene) -> int:
-        """How many small scenes are mapped at once. Plots are not drawn on several threads."""
-        run = self._options.run
-        if run.scheduler is not None or target.report is not None or run.devices(scene) != [torch.device("cpu")]:
-            return 1
-        return min(thread_count(), host_budget(_WORKING_BYTES) // _SMALL_SCENE_BYTES)
-
-    def _opened(self, targets: Sequence[_Target]) -> Iterator[tuple[_Target, Scene]]:
-        for target in targets:
-            with self._attempt(target):
-                scene = self._model.bands.match(open_scene(target.source, self._reading))
-            if target.source not in self.failed:
-                yield target, scene
-
-    def _map_side_by_side(self, waiting: deque[tuple[_Target, Scene]], lanes: int) -> None:
-        taking = threading.Lock()
-
-        def work() -> None:
-            with thread_limit(1):
-                while True:
-                    with taking:
-                        if not waiting:
-                            return
-                        target, scene = waiting.popleft()
-                    self._map(target, scene)
-
-        # BLAS has one limit for the whole process, which the outer block restores after the last lane.
-        with thread_limit(1), Pool(lanes) as pool:
-            try:
-                for lane in [pool.submit(work) for _ in range(lanes)]:
-                    lane.result()
-            finally:
-                with taking:
-                    waiting.clear()
-
-    def _map(self, target: _Target, scene: Scene) -> None:
-        run = self._options.run
-        with self._attempt(target):
-            options = replace(
-                self._options, output=target.output, proba=target.proba, confidence=target.confidence,
-                run=replace(run, resume=run.resume and hidden_beside(target.output, "resume").exists()),
-            )  # fmt: skip
-            reporting = self._reporting.to(target.report, options.geotiff.overwrite)
-            with reporting.claim(scene, options.paths, scene.files):
-                self.maps[target.source] = reporting.map_and_report(self._model, scene, options)
-
-    @contextmanager
-    def _attempt(self, target: _Target) -> Iterator[None]:
-        """Name the scene in messages, and carry on if it fails."""
-        with messages_about(target.source):
-            try:
-                yield
-            except (TorchrsError, OSError) as error:
-                self.failed[target.source] = str(error)
-                log.warning(f"Not mapped. {error}")
-        self._report(len(self.maps) + len(self.failed))

@@ -63,11 +63,12 @@ def info(
     if source is None:
         refuse_unused("without an image", labels=labels, **labelling, **reading.given())
         return _installation()
+    # A scene is described without importing `Model`, which would load PyTorch.
     if hasattr(source, "pipeline") or _holds_tensors(source):
-        from torchrs.model.loading import load
+        from torchrs.api.models import as_model
 
         refuse_unused("with a model, but only with an image", labels=labels, **labelling, **reading.given())
-        return {"kind": "model"} | (source if hasattr(source, "pipeline") else load(source)).summary()
+        return {"kind": "model"} | as_model(source).summary()
 
     scene = open_scene(source, reading)
     grid = scene.grid

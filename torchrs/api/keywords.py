@@ -61,7 +61,7 @@ MEANINGS = {
     "creation_options": "GDAL's creation options for the GeoTIFFs.",
     "cog": "write Cloud Optimised GeoTIFFs, with overviews.",
     "report": "an HTML page to write, which shows the result.",
-    "rgb": "the three bands that the report shows.",
+    "rgb": "the three bands that the report shows, as in `bands`.",
     "command": "the words of the command, which the map's tags and the report keep, without any folders.",
     # The run
     "tile_size": "the side of a tile in pixels; by default it follows from `memory`.",

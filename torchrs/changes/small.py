@@ -82,8 +82,9 @@ def _measure(strips: Iterable[Runs], grid: Grid, min_area: MinArea, storage: Blo
         is_open = labelled.is_open & (runs.tile.bottom < grid.rows)
         labeller.carry(renumbered(is_open), labelled.patch_codes[is_open])
         carried_shares = shares[is_open]
-        arrays = runs.starts, runs.codes, labelled.patches[labelled.own], labelled.carried, shares < _LEAST_SHARE
-        yield _Measured(runs.tile, *(storage.keep(np.array(values)) for values in (*arrays, is_open)))
+        is_small = shares < _LEAST_SHARE
+        arrays = runs.starts, runs.codes, labelled.patches[labelled.own], labelled.carried, is_small, is_open
+        yield _Measured(runs.tile, *(storage.keep(np.array(values)) for values in arrays))
 
 
 def _joined(runs: Runs) -> Runs:

@@ -23,7 +23,7 @@ def _print(summary: printing.Summary) -> None:
 
 
 @click.command()
-@options.combine(options.scene, options.output("MASK.tif|FOOTPRINTS.gpkg"))
+@options.combine(options.scene, options.output("FOOTPRINTS", "A .gpkg for polygons, or a .tif for a mask."))
 @click.option("--labels", metavar="PATH", help="Some known footprints to learn from, as polygons or a mask.")
 @click.option("--layer", metavar="NAME", help="The layer of the labels, in a file that has several.")
 @click.option(
@@ -42,7 +42,7 @@ def buildings(as_json: bool, **settings: Any) -> None:
     """Find building footprints, with no labels or with some.
 
     The bands are red, green, blue and optionally near-infrared. -p sets segmenter (slic, watershed, felzenszwalb),
-    learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH) and min_area (square metres).
+    learner (bagging, elkan-noto, biased), thresholds (LOW,HIGH), min_area (square metres) and weights.
     """
     result = options.call(torchrs.extract_buildings, command=options.command_line(), **settings)
     printing.show(result.summary(), as_json, _print)

@@ -7,7 +7,7 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@options.combine(options.scene, options.output("MAP.tif|MAP.gpkg"), options.training, options.mapping, options.run)
+@options.combine(options.scene, options.map_output, options.training, options.mapping, options.run)
 def classify(as_json: bool, **settings: Any) -> None:
     """Train, validate and map a scene in one go."""
     model, result = options.call(torchrs.classify, command=options.command_line(), **settings)

@@ -8,7 +8,7 @@ from torchrs.model.registry import CLUSTERERS
 
 
 @click.command()
-@options.combine(options.scene, options.output("MAP.tif|MAP.gpkg"))
+@options.combine(options.scene, options.map_output)
 @click.option(
     "--method",
     default="gmm-uc",
@@ -17,9 +17,8 @@ from torchrs.model.registry import CLUSTERERS
     help="A Gaussian mixture, or fuzzy c-means.",
 )
 @click.option("--samples", type=int, metavar="N", help="Random pixels to learn from.  [default: 20000]")
-@options.combine(
-    options.labels(required=False, pixels_per_class=200), options.params, options.features, options.mapping, options.run
-)
+@options.labels(required=False, pixels_per_class=200)
+@options.combine(options.params, options.features, options.mapping, options.run)
 def cluster(as_json: bool, **settings: Any) -> None:
     """Map a scene's clusters, with no labels or only a few."""
     _, result = options.call(torchrs.cluster, command=options.command_line(), **settings)

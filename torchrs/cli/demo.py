@@ -7,7 +7,9 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@click.option("-o", "--output", "folder", default="torchrs-demo", show_default=True, help="The folder to write.")
+@click.option(
+    "-o", "--output", "folder", metavar="FOLDER", default="torchrs-demo", show_default=True, help="The folder to write."
+)
 @options.combine(options.overwrite, options.device, options.limits, options.as_json)
 def demo(as_json: bool, **settings: Any) -> None:
     """Map the Indian Pines scene, and draw a picture of it."""

@@ -7,7 +7,7 @@ from torchrs.cli import options, printing
 
 
 @click.command()
-@options.combine(options.scene, options.output("STACK"), options.features, options.labels(required=False))
+@options.combine(options.scene, options.output("TIF"), options.features, options.labels(required=False))
 @options.combine(options.params, options.tiled_output, options.run)
 def features(as_json: bool, **settings: Any) -> None:
     """Write a scene's bands and features as a raster."""

@@ -46,8 +46,10 @@ def _pairs(texts: tuple[str, ...], spelling: Callable[[str], str] = str) -> dict
 
 def _value(text: str) -> Any:
     """A Python literal such as 10, 1e-3, None or [3, 5]; anything else is a word."""
+    if text.lower() in ("true", "false", "none"):
+        text = text.capitalize()
     try:
-        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
+        return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
 
@@ -84,11 +86,13 @@ def _bands(texts: tuple[str, ...]) -> list[int | str]:
 
 
 def _bounds(text: str | None) -> tuple[float, ...] | None:
+    if not text:
+        return None
     try:
-        numbers = tuple(float(part) for part in re.split(r"[,\s]+", text.strip("[] "))) if text else None
+        numbers = tuple(float(part) for part in re.split(r"[,\s]+", text.strip("[] ")))
     except ValueError:
         numbers = ()
-    if numbers is not None and (len(numbers) != 4 or not all(map(math.isfinite, numbers))):
+    if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
         raise click.BadParameter('give four numbers, as "left bottom right top".')
     return numbers
 
@@ -98,7 +102,10 @@ selection = combine(
         "-b", "--bidx", "bands", multiple=True, metavar="BANDS", callback=lambda _, __, texts: _bands(texts),
         help="Bands to use, by number from 1 through the files, by name or by role: 1..5, B04,B08 or red,nir.",
     ),
-    click.option("--bounds", callback=lambda _, __, text: _bounds(text), help='Use only "left bottom right top".'),
+    click.option(
+        "--bounds", metavar="BOX", callback=lambda _, __, text: _bounds(text),
+        help='Use only "left bottom right top", in the scene\'s CRS.',
+    ),
     repeatable(
         "--mask", metavar="PATH",
         help="Use only pixels in these polygons, or where this raster is not 0. Repeatable.",
@@ -117,10 +124,10 @@ selection = combine(
     click.option("--nodata", type=float, metavar="V", help="The fill value of every band; nan looks for no fill."),
     click.option("--scale/--no-scale", default=None, help="Apply the files' scale and offset, or ignore them."),
     click.option("--offset", type=float, metavar="V", help="The offset to add after scaling, in place of the files'."),
-    click.option("--resolution", type=float, metavar="M", help="The pixel size to work at.  [default: the finest]"),
+    click.option("--resolution", type=float, metavar="M", help="The pixel size, in metres.  [default: the finest]"),
     click.option("--mosaic", is_flag=True, help="The images are neighbours, not bands."),
     click.option("--series", is_flag=True, help="The images, or the bands of a single one, are dates."),
-    click.option("--composite", type=click.Choice(["median"]), help="Make one clear image of such dates."),
+    click.option("--composite", type=click.Choice(["median"]), help="Make one clear image of several dates."),
 )  # fmt: skip
 scene = combine(click.argument("scene", nargs=-1, required=True, metavar="IMAGE..."), selection)
 any_names = click.option(
@@ -138,7 +145,7 @@ def _label_name(option: str, meaning: str, per_scene: bool) -> Decorator:
     )  # fmt: skip
 
 
-legend = click.option("--legend", metavar="CSV", help="Columns code, name and optionally colour.")
+legend = click.option("--legend", metavar="CSV", help="The classes, in the columns code, name and optionally colour.")
 
 
 def _fields(per_scene: bool) -> Decorator:
@@ -151,9 +158,10 @@ def _fields(per_scene: bool) -> Decorator:
 
 fields = _fields(per_scene=False)
 device = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N. Maps take several: cuda:0,cuda:1."
-)
-seed = click.option("--seed", type=int, help="The same seed gives the same result.  [default: 0]")
+    "--device", default="auto", show_default=True, metavar="NAME",
+    help="auto, cpu, cuda or cuda:N. Commands with --tile-size take several, as cuda:0,cuda:1.",
+)  # fmt: skip
+seed = click.option("--seed", type=int, metavar="N", help="The same seed gives the same result.  [default: 0]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 limits = combine(
@@ -185,14 +193,14 @@ geotiff = combine(
     click.option("--cog", is_flag=True, help="Write Cloud Optimised GeoTIFFs."),
 )  # fmt: skip
 tiled_output = combine(
-    click.option("--tile-size", type=int, help="Pixels a side. It changes memory and speed."),
+    click.option("--tile-size", type=int, metavar="N", help="Pixels a side.  [default: what suits --memory]"),
     geotiff,
     click.option("--resume", is_flag=True, help="Take up an interrupted run."),
     click.option("--scheduler", metavar="ADDRESS", help="Spread the tiles over this Dask cluster."),
 )  # fmt: skip
 rgb = click.option(
     "--rgb", multiple=True, metavar="R,G,B", callback=lambda _, __, texts: _bands(texts),
-    help="The three bands that a report shows.",
+    help="The three bands that a report shows, by number, name or role.",
 )  # fmt: skip
 report = combine(click.option("--report", metavar="HTML", help="Also write a page that shows the result."), rgb)
 smooth = click.option(
@@ -230,8 +238,12 @@ mapping = combine(
 )
 
 
-def output(kind: str) -> Decorator:
-    return combine(click.option("-o", "--output", required=True, metavar=kind, help="The file to write."), overwrite)
+def output(kind: str, meaning: str = "The file to write.") -> Decorator:
+    return combine(click.option("-o", "--output", required=True, metavar=kind, help=meaning), overwrite)
+
+
+map_output = output("MAP", "A .tif, or for polygons a .gpkg, .geojson, .fgb or .shp file.")
+points_output = output("POINTS", "A .gpkg, .geojson or .csv file.")
 
 
 def per_class(default: int = 1000) -> Decorator:
@@ -260,7 +272,7 @@ training = combine(
     click.option(
         "--method", type=click.Choice([AUTOMATIC, *METHODS, FOREST]), metavar="NAME",
         help=f"{AUTOMATIC}, which chooses features, models and smoothing; one of {', '.join(METHODS)}; or {FOREST},"
-        f" scikit-learn's random forest.  [default: {AUTOMATIC}, or svm with --features or its parameters]",
+        f" scikit-learn's random forest.  [default: {AUTOMATIC}, or svm with --features or an SVM's -p]",
     ),
     params,
     features,

@@ -8,7 +8,7 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("map")
-@options.output("GPKG|GEOJSON|FGB|SHP")
+@options.output("POLYGONS", "A .gpkg, .geojson, .fgb or .shp file.")
 @options.combine(options.min_area(), options.simplify, options.legend, options.limits, options.as_json)
 def polygonise(as_json: bool, **settings: Any) -> None:
     """Turn a map into polygons with their areas."""

@@ -8,7 +8,8 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("model")
-@options.combine(options.scene, options.any_names, options.output("MAP.tif|MAP.gpkg|FOLDER/"))
+@options.combine(options.scene, options.any_names)
+@options.output("MAP", "A .tif; for polygons a .gpkg, .geojson, .fgb or .shp file; or a folder.")
 @click.option(
     "--format", metavar="ENDING", help="Of the maps in a folder: tif, gpkg, geojson, fgb or shp.  [default: tif]"
 )

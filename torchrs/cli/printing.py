@@ -64,12 +64,12 @@ def accuracy(summary: Summary, of: str = "reference samples", matrix: bool = Tru
         click.echo(f"The 95% interval is {low:.1%} to {high:.1%}, from {summary['groups']:,} separate places.")
     classes = summary["classes"]
     keys = ("producers_accuracy", "users_accuracy", "f1", "iou")
-    rows = [
-        [title(row), "not validated", *"----"]
-        if row["code"] in summary.get("not_validated", ())
-        else [title(row), f"{row['samples']:,}", *(_percent(row[key]) for key in keys)]
-        for row in classes
-    ]
+    rows = []
+    for row in classes:
+        if row["code"] in summary.get("not_validated", ()):
+            rows.append([title(row), "not validated", *("-" for _ in keys)])
+        else:
+            rows.append([title(row), f"{row['samples']:,}", *(_percent(row[key]) for key in keys)])
     table(["Class", "Samples", "Producer's", "User's", "F1", "IoU"], rows)
     if matrix:
         click.echo("\nConfusion matrix (rows: reference; columns: map)")
@@ -90,14 +90,15 @@ def _choice(summary: Summary) -> str:
     return ", ".join(words)
 
 
+def _setting(name: str, value: object) -> str:
+    return f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+
+
 def model(summary: Summary) -> None:
     pixels = sum(row["samples"] for row in summary["classes"])
     click.echo(f"Model: {_choice(summary)}; {pixels:,} training pixels")
-    if tuned := {name: summary["parameters"][name] for name in summary["tuned"]}:
-        pairs = (
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in tuned.items()
-        )
-        click.echo(f"Tuned: {', '.join(pairs)}")
+    if summary["tuned"]:
+        click.echo("Tuned: " + ", ".join(_setting(name, summary["parameters"][name]) for name in summary["tuned"]))
     validation = summary["validation"] or {}
     if "recall" in validation:
         click.echo(f"Recall {validation['recall']:.1%} on {validation['samples']:,} held-out pixels of the class.")

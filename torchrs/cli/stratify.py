@@ -8,7 +8,7 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("map")
-@options.output("POINTS")
+@options.points_output
 @click.option(
     "--per-class", type=int, default=50, show_default=True, metavar="N", help="Points in each class of the map."
 )

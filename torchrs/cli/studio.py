@@ -16,7 +16,7 @@ from torchrs.model.registry import AUTOMATIC, FEATURES, METHODS
 @click.option("--method", type=click.Choice([AUTOMATIC, *METHODS]), metavar="NAME", help="The method to start with.")
 @click.option("--features", multiple=True, type=click.Choice(list(FEATURES)), help="A feature step. Repeatable.")
 @options.smooth
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: any that is free]")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default any that is free.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @options.combine(options.device, options.seed, options.limits)
 def studio(

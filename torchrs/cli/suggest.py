@@ -9,7 +9,7 @@ from torchrs.cli import options, printing
 
 @click.command()
 @click.argument("model")
-@options.combine(options.scene, options.any_names, options.output("POINTS"))
+@options.combine(options.scene, options.any_names, options.points_output)
 @click.option("--count", type=int, default=20, show_default=True, metavar="N", help="How many places to suggest.")
 @options.repeatable(
     "--labels", metavar="PATH", help="The labels so far, which the places keep away from and look unlike. Repeatable."

@@ -112,6 +112,12 @@ class Page:
         positions = pictures.class_positions(codes, has_code, legend)
         classes = layers.indexed_layer(positions, legend.colours, _MASK_OPACITIES if self.is_of_buildings else 255)
         confidence = self.confidence and layers.confidence_layer(pictures.on_grid(self.confidence, grid), side)
+        readout = {
+            "titles": list(map(legend.title, legend.codes)),
+            "map": classes.colours,
+            "confidence": confidence and confidence.colours,
+            "measure": self._measure,
+        }
         content: dict[str, Any] = {
             "image": layers.image_url(pictures.image_picture(scene, self.rgb, side, has_code)),
             "classes": classes,
@@ -124,13 +130,7 @@ class Page:
             "shown": scene.select(pictures.display_bands(scene, self.rgb)).band_names,
             "rows": self._legend_rows(),
             "unit": area_unit(grid),
-            "viewer": _placement(grid)
-            | {
-                "titles": list(map(legend.title, legend.codes)),
-                "map": classes.colours,
-                "confidence": confidence and confidence.colours,
-                "measure": self._measure,
-            },
+            "viewer": _placement(grid) | readout,
         }
         if self.has_signatures:
             X, y = sample_spectra(scene, self.map, legend, positions)

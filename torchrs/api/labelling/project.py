@@ -70,9 +70,10 @@ class Project:
 
     def command(self, settings: Settings, legend: PathLike, output: PathLike) -> list[str]:
         """The words of the `classify` command that trains the same model and writes its map."""
+        is_default_method = settings.method == AUTOMATIC and not settings.features
         options = {
             "labels": self.labels, "field": self.class_field, "layer": self.layer, "legend": legend, **self.reading,
-            "method": None if settings == Settings(smooth=settings.smooth) else settings.method,
+            "method": None if is_default_method else settings.method,
             "features": settings.features, "smooth": settings.smooth, "per_class": self.per_class,
             "device": None if self.device == "auto" else self.device, "seed": self.seed, "threads": self.threads,
             "memory": self.memory, "output": output, "overwrite": True,

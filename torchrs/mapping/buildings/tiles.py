@@ -71,7 +71,8 @@ class TileBuildings:
         if self.whole is not None:
             layers = {name: values[:, *tile.within(self.grid.extent)] for name, values in self.whole.items()}
         else:
-            layers = {"mask": np.empty((1, *tile.shape), np.uint8), "confidence": np.empty((1, *tile.shape), "f4")}
+            shape = 1, *tile.shape
+            layers = {"mask": np.empty(shape, np.uint8), "confidence": np.empty(shape, np.float32)}
             for cell in tile.cut(self.block_side, self.block_side):
                 block = cell.overlap(tile)
                 place = block.grown(self.halo).within(tile.grown(self.halo))

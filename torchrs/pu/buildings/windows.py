@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError, check_number
-from torchrs.core.limits import MAX_VALUE
+from torchrs.filters.planes import checked_image
 from torchrs.pu.buildings.collar import SIDES, collar_values, without_collar
 from torchrs.pu.buildings.unions import patches
 
@@ -62,25 +62,18 @@ class Reduction(NamedTuple):
 
 def to_window(image: Any, valid: Any, reduction: Reduction, find_collar: bool, device: torch.device) -> Window:
     """Check (bands, rows, cols) and its (rows, cols) validity, and reduce them. NaN and masked values are not valid."""
-    bands = to_tensor(image, device, torch.float32)
-    if bands.ndim != 3 or len(bands) not in (3, 4):
+    shape = np.shape(image)
+    if len(shape) != 3 or shape[0] not in (3, 4):
         raise TorchrsError(
             "The image must be (bands, rows, cols), with the bands red, green, blue and optionally near-infrared;"
-            f" its shape is {tuple(bands.shape)}."
+            f" its shape is {tuple(shape)}."
         )
+    bands, given = (tensor.to(device) for tensor in checked_image(image, valid))
     factor = reduction.factor
     squared = reduction.squared(bands.shape)
     if min(squared) < _LEAST_SIDE * factor:
         least = _LEAST_SIDE * factor * max(reduction.squeeze)
         raise TorchrsError(f"The image must be at least {least:.0f} pixels a side to show a building.")
-    given = bands.abs().amax(0) <= MAX_VALUE
-    if np.ma.is_masked(image):
-        given &= ~to_tensor(image.mask.any(0), device)
-    if valid is not None:
-        mask = to_tensor(valid, device, torch.bool)
-        if mask.shape != given.shape:
-            raise TorchrsError(f"valid has shape {tuple(mask.shape)}, but the image is {tuple(given.shape)}.")
-        given &= mask
     if find_collar:
         given = _inside_collar(bands, given)
     bands = bands.where(given, 0).contiguous()

@@ -26,8 +26,10 @@ def choose_field(table: Table, field: str | None, path: PathLike) -> str:
     if field in table:
         return str(field)
     matches = [name for name in table if name.casefold() == (field or "class").casefold()]
-    if matches or (field is None and len(table) == 1):
-        return (matches or list(table))[0]
+    if matches:
+        return matches[0]
+    if field is None and len(table) == 1:
+        return next(iter(table))
     problem = f"{path} has no field {field!r}." if field else f"Which field of {path} holds the class?"
     raise TorchrsError(f"{problem} Give --field, one of: {', '.join(table) or '(it has none)'}.")
 
@@ -147,9 +149,11 @@ def _number(names: list[str], known: Legend) -> tuple[dict[str, int], Legend]:
         log.warning(f"These classes differ only in case, and are kept apart: {', '.join(twins)}.")
     exact = {name: code for code, name in known.names_by_code.items()}
     loose = {name.casefold(): code for name, code in exact.items()}
-    codes = {name: code for name in names if (code := exact.get(name, loose.get(name.casefold()))) is not None}
+    found = {name: exact.get(name, loose.get(name.casefold())) for name in names}
+    codes = {name: code for name, code in found.items() if code is not None}
     new = [name for name in names if name not in codes]
     if new and known.codes:
         log.warning(f"Classes that the legend does not name: {', '.join(new)}.")
-    codes |= {name: code for code, name in enumerate(new, max((0, *known.codes)) + 1)}
+    first_free = max((0, *known.codes)) + 1
+    codes |= {name: code for code, name in enumerate(new, first_free)}
     return codes, Legend.of({code: name for name, code in codes.items()}, numbered=bool(new))

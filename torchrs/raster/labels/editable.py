@@ -42,7 +42,8 @@ def editable_file(path: PathLike, grid: Grid, field: str | None, layer: str | No
 
 def create_empty(path: Path, layer: str | None, field: str, grid: Grid) -> None:
     """A layer with a field for the code of each polygon's class, and one for its name."""
-    fields = {field: np.empty(0, np.int32), "label" if field.casefold() == "name" else "name": np.empty(0, object)}
+    name_field = "label" if field.casefold() == "name" else "name"
+    fields = {field: np.empty(0, np.int32), name_field: np.empty(0, object)}
     _write(path, layer, Features(str(path), np.empty(0, object), fields, grid.crs), "Polygon")
 
 

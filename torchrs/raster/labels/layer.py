@@ -81,7 +81,9 @@ class LabelLayer:
         self._placement = placement
         self.rows = table.rows()
         stored = table.classes(class_field)
-        known = (earlier.legend if earlier and not stored.codes else stored).updated(given)
+        if earlier and not stored.codes:
+            stored = earlier.legend
+        known = stored.updated(given)
 
         columns = {name: self._column(name) for name in table.fields if name == class_field or table.is_text(name)}
         codes, has_class, found = read_classes(Features("the labels", np.empty(0), columns, None), class_field, known)
@@ -201,7 +203,8 @@ class LabelLayer:
         if name.casefold() in others:
             raise TorchrsError(f"There is a class called {name} already.")
         alone = Features("the labels", np.empty(0), {"name": np.array([name], object)}, None)
-        if not read_classes(alone, "name", Legend())[2].names_by_code:
+        _, _, as_read = read_classes(alone, "name", Legend())
+        if not as_read.names_by_code:
             raise TorchrsError(f"{name} would be read as a code or as a missing value. Choose another name.")
         return name
 

@@ -139,7 +139,10 @@ class GeoTiff(Output):
         self._legend = legend
         self._options = options or GeoTiffOptions()
         self._nodata: float
-        self._dtype, self._nodata = (storage or map_type(legend.codes)) if legend else ("float32", np.nan)
+        if legend:
+            self._dtype, self._nodata = storage or map_type(legend.codes)
+        else:
+            self._dtype, self._nodata = "float32", np.nan
         self._profile = self._make_profile()
         self.is_resumable = str(self._profile["compress"]).lower() == "none"
         self._checksums: dict[Tile, int] = {}

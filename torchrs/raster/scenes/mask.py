@@ -1,5 +1,6 @@
 """Masks that confine a scene to a region, or cut clouds out of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -40,7 +41,10 @@ class RasterMask:
         if self.values or self.bits:
             marked = np.zeros(values.shape, bool)
             for first, last in _runs(self.values):
-                marked |= values == first if first == last else (values >= first) & (values <= last)
+                if first == last:
+                    marked |= values == first
+                else:
+                    marked |= (values >= first) & (values <= last)
             if self.bits:
                 flags = np.array(sum(1 << bit for bit in set(self.bits)), np.uint64)
                 marked |= (values & flags.astype(values.dtype)) != 0
@@ -128,9 +132,8 @@ def _open_raster_mask(source: Data, options: SceneOptions) -> RasterMask:
 def band_mask(file: RasterFile, band: int, nodata: float | None, options: SceneOptions) -> RasterMask:
     """A band of a file as a mask, with the values or bits that the options give."""
     dtype = np.dtype(file.dtypes[band - 1])
-    values, bits = (
-        () if given is None else np.ravel(given).tolist() for given in (options.mask_values, options.mask_bits)
-    )
+    values = _listed(options.mask_values)
+    bits = _listed(options.mask_bits)
     for value in values:
         check_number("Each of mask_values", value, -(2**63), whole=True)
     if bits and dtype.kind == "f":
@@ -139,4 +142,8 @@ def band_mask(file: RasterFile, band: int, nodata: float | None, options: SceneO
         )
     for bit in bits:
         check_number(f"Each bit of a mask of {dtype}", bit, 0, 8 * dtype.itemsize - 1, whole=True)
-    return RasterMask(file, band, nodata, options.invert_mask, tuple(values), tuple(bits))
+    return RasterMask(file, band, nodata, options.invert_mask, values, bits)
+
+
+def _listed(numbers: Sequence[int] | None) -> tuple[int, ...]:
+    return () if numbers is None else tuple(np.ravel(numbers).tolist())

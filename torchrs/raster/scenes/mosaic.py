@@ -243,7 +243,8 @@ def _shared_bands(first: Scene, neighbours: Sequence[Neighbour]) -> tuple[int, .
     """Those of the first scene's bands in use that every scene has."""
     shared = dict(zip(first.chosen, first.band_names, strict=True))
     for scene, numbers in neighbours:
-        lacking = [shared.pop(number) for number in list(shared) if number not in numbers]
+        lacking = [name for number, name in shared.items() if number not in numbers]
+        shared = {number: name for number, name in shared.items() if number in numbers}
         if not shared:
             raise TorchrsError(
                 f"The bands of {scene_name(scene)} ({', '.join(scene.band_names[:12])}) do not match those of"

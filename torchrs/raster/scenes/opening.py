@@ -124,7 +124,9 @@ def open_image(sources: list[Data], options: SceneOptions) -> Scene:
 
 def _with_offset(scene: Scene, offset: float) -> Scene:
     check_number("offset", offset, -MAX_VALUE, MAX_VALUE)
-    stack = (band._replace(scale=1.0 if scene.scaled is False else band.scale, offset=offset) for band in scene.stack)
+    stack = [band._replace(offset=offset) for band in scene.stack]
+    if scene.scaled is False:
+        stack = [band._replace(scale=1.0) for band in stack]
     return replace(scene, stack=tuple(stack), scaled=True)
 
 

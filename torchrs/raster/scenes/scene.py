@@ -226,7 +226,9 @@ class Scene:
         """Mark as not valid the pixels at which any of some bands of one file has no data."""
         colours = self._colours(bands[0].file)
         for band, plane in zip(bands, raw, strict=True):
-            for value in self._nodata_of(band) if band not in colours else ():
+            if band in colours:
+                continue
+            for value in self._nodata_of(band):
                 valid &= _differs(plane, value)
         # This also catches NaN, and fill values near the float32 limit that a file fails to declare.
         may_be_huge = raw.dtype.kind == "f" or raw.dtype.itemsize == 8
