@@ -8,6 +8,7 @@ from typing import Any
 from torchrs.core.errors import TorchrsError, check_choice, check_number
 from torchrs.core.files import PathLike
 from torchrs.core.limits import MAX_THREADS
+from torchrs.core.seeds import check_seed
 from torchrs.model.registry import AUTOMATIC, FEATURES, METHODS, NO_SMOOTHER, SMOOTHERS, tags_of
 
 CHOICES = {
@@ -61,7 +62,7 @@ class Project:
         if self.per_class is not None:
             check_number("per_class", self.per_class, 1, whole=True)
         if self.seed is not None:
-            check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
+            check_seed(self.seed)
         if self.threads is not None:
             check_number("threads", self.threads, 1, MAX_THREADS, whole=True)
         if "," in self.device:
@@ -69,9 +70,10 @@ class Project:
 
     def command(self, settings: Settings, legend: PathLike, output: PathLike) -> list[str]:
         """The words of the `classify` command that trains the same model and writes its map."""
+        is_default_method = settings.method == AUTOMATIC and not settings.features
         options = {
             "labels": self.labels, "field": self.class_field, "layer": self.layer, "legend": legend, **self.reading,
-            "method": None if settings == Settings(smooth=settings.smooth) else settings.method,
+            "method": None if is_default_method else settings.method,
             "features": settings.features, "smooth": settings.smooth, "per_class": self.per_class,
             "device": None if self.device == "auto" else self.device, "seed": self.seed, "threads": self.threads,
             "memory": self.memory, "output": output, "overwrite": True,

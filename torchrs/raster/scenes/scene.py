@@ -21,6 +21,8 @@ from torchrs.raster.scenes.bands import Band, find_band
 from torchrs.raster.scenes.fill import CAUSE, find_fill, sensor_groups
 from torchrs.raster.scenes.mask import Mask
 
+NO_VALID_PIXELS = "The scene has no valid pixels: everywhere, a band is nodata or the mask excludes it."
+
 
 class Pixels(NamedTuple):
     """A window of a scene, as NumPy arrays or, for a scene that is a tensor, as tensors on its device."""
@@ -224,7 +226,9 @@ class Scene:
         """Mark as not valid the pixels at which any of some bands of one file has no data."""
         colours = self._colours(bands[0].file)
         for band, plane in zip(bands, raw, strict=True):
-            for value in self._nodata_of(band) if band not in colours else ():
+            if band in colours:
+                continue
+            for value in self._nodata_of(band):
                 valid &= _differs(plane, value)
         # This also catches NaN, and fill values near the float32 limit that a file fails to declare.
         may_be_huge = raw.dtype.kind == "f" or raw.dtype.itemsize == 8
