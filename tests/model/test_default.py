@@ -267,12 +267,12 @@ def test_leaving_out_a_halo_without_data_changes_nothing(monkeypatch, options):
     image[:, :, 61:] = np.nan
     trained = torchrs.train(image, LABELS[:70, :90], **options)
     task = TileClassifier(trained, torchrs.open_scene(image).grid, ("map", "proba"))
-    tile = Tile(3, 5, 40, 50)
+    tile = Tile(3, 9, 40, 50)
     margins = [(task.halo, task.halo)] * 2
     window = tile.grown(task.halo).within(task.grid.extent.grown(task.halo))
     padded = torch.tensor(np.pad(np.nan_to_num(image), [(0, 0), *margins]))[:, *window]
     valid = torch.tensor(np.pad(np.isfinite(image).all(0), margins))[window]
-    assert classes._trimmed(tile, task.halo, valid) == Tile(0, 0, 70, 61)
+    assert classes._trimmed(tile, task.halo, valid) == Tile(0, 7, 70, 54)
     trimmed = task.compute(tile, padded, valid).layers
     monkeypatch.setattr(classes, "_trimmed", lambda tile, halo, _: tile.grown(halo))
     for name, whole in task.compute(tile, padded, valid).layers.items():

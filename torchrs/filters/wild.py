@@ -52,12 +52,13 @@ def tame_ranges(samples: np.ndarray) -> np.ndarray:
 def without_wild_pixels(image: Tensor, valid: Tensor, ranges: np.ndarray) -> Tensor:
     """(rows, cols) the valid pixels of (bands, rows, cols), less those beyond `tame_ranges` that are in no object."""
     check_shape("The bands' ranges", ranges, (len(image), 3))
+    # One transfer for all the bands, as the host waits for each.
+    extremes = torch.stack([torch.stack(plane.float().aminmax()) for plane in image]).tolist()
     # How many margins a pixel lies outside the range, in its worst band.
     excess = None
-    for plane, (low, high, margin) in zip(image, ranges.tolist(), strict=True):
-        values = plane.float()
-        least, most = torch.stack(torch.aminmax(values)).tolist()
+    for plane, (least, most), (low, high, margin) in zip(image, extremes, ranges.tolist(), strict=True):
         if max(low - least, most - high) > margin / LEAST_GAP:
+            values = plane.float()
             own = torch.maximum(low - values, values - high).div_(margin).where(valid, 0)
             excess = own if excess is None else torch.maximum(excess, own)
     if excess is None:

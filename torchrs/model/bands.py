@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchrs.core.errors import TorchrsError
-from torchrs.raster.scenes.bands import Band, positions_of
+from torchrs.raster.scenes.bands import Band, matching_positions
 from torchrs.raster.scenes.scene import Scene
 from torchrs.samples.samples import Samples
 
@@ -80,7 +80,7 @@ class TrainingBands:
             return None
         if tuple(band.name for band in scene.bands) == self.names and not self._role_clash(scene.bands):
             return None
-        found = [_candidates(offered, name, role) for name, role in zip(self.names, self.roles, strict=True)]
+        found = [matching_positions(offered, name, role) for name, role in zip(self.names, self.roles, strict=True)]
         missing = [title for title, places in zip(self.titles, found, strict=True) if not places]
         if all(self.names) and all(band.name for band in offered) and 0 < len(missing) < len(found):
             raise TorchrsError(
@@ -161,13 +161,3 @@ class TrainingBands:
         log.warning(
             f"{sign}, so the map may be unreliable. Look for clouds, unlabelled cover, another season or other units."
         )
-
-
-def _candidates(bands: list[Band], name: str, role: str) -> list[int]:
-    """The positions of the bands that could be one of the model's. Sensors give one name to different colours."""
-    named = (
-        [at for at in positions_of(bands, name) if not (role and bands[at].role) or bands[at].role == role]
-        if name
-        else []
-    )
-    return named or [at for at, band in enumerate(bands) if role and band.role == role]
