@@ -103,7 +103,7 @@ def test_evidence_is_the_chance_of_the_samples_one_after_another():
         for position, parents in enumerate([[0, 1], []]):
             above, below = (same[:, s].all(1).sum() + PRIOR_SAMPLES * alone[s].prod() for s in ([2, *parents], parents))
             expected[position] += np.log(above / below)
-    np.testing.assert_allclose(counter.evidence(np.array([[2, 0, 1], [2, -1, -1]])), expected)
+    np.testing.assert_allclose(counter.evidence(np.array([[[2, 0, 1], [2, -1, -1]]]))[0], expected)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.memory import chunks
+from torchrs.ops.families import States, log_evidence, sums_of_n_log_n
 
 # The weight of the prior network in the score of a graph, in samples of each class.
 PRIOR_SAMPLES = 150.0
@@ -54,10 +55,20 @@ class Counter:
     alpha: float
     shrinkage: float
 
-    def of_class(self, label: int) -> Self:
-        """The samples of one class, as a problem with one class."""
-        own = self.labels == label
-        return replace(self, states=self.states[:, own], labels=torch.zeros_like(self.labels[own]), classes=1)
+    def of_classes(self, classes: slice) -> Self:
+        """The samples of a run of classes, as a problem with only those."""
+        values, bounds, _ = self._by_class
+        first, last = to_numpy(bounds)[[classes.start, classes.stop]]
+        labels = torch.repeat_interleave(bounds.diff()[classes], output_size=last - first)
+        return replace(
+            self, states=values[:, first:last].contiguous(), labels=labels, classes=classes.stop - classes.start
+        )
+
+    @cached_property
+    def _by_class(self) -> States:
+        bounds = torch.cat([self.labels.new_zeros(1), self.labels.bincount().cumsum(0)])
+        values = self.states.gather(1, self.labels.argsort(stable=True).expand_as(self.states))
+        return States(values.contiguous(), bounds, to_tensor(self.sizes, bounds.device))
 
     def count(self, families: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Count (families, slots), a few of one shape at a time.
@@ -106,7 +117,13 @@ class Counter:
         smoothed = self.marginal_counts + self._flat_counts
         return smoothed / smoothed.sum(1, keepdim=True)
 
-    def log_table(self, families: np.ndarray) -> Tensor:
+    def log_tables(self, graphs: np.ndarray) -> Tensor:
+        """The `_log_table` of (graphs, nodes, slots) families, with one graph for all classes or one for each."""
+        if len(graphs) == 1:
+            return self._log_table(graphs[0])
+        return torch.cat([self.of_classes(slice(label, label + 1))._log_table(own) for label, own in enumerate(graphs)])
+
+    def _log_table(self, families: np.ndarray) -> Tensor:
         """(rows, classes) float32 log P(child | parents, class), family after family.
 
         An unseen category gets 0 in every class, so that it is no evidence.
@@ -124,61 +141,46 @@ class Counter:
         return table
 
     def evidence(self, families: np.ndarray) -> np.ndarray:
-        """(families,) the log marginal likelihood of each child's states, given its parents' and the class.
+        """(graphs, families) the log marginal likelihood of each child's states, given its parents' and the class.
+
+        `families` is (graphs, families, slots), with one graph for all classes or one for each. Padding gets -inf.
 
         This is the BDe score with naive Bayes as the prior network. Graphs that state the same independences
         score alike, so an edge is only ever kept for the dependence that it shows.
         """
-        parents = np.c_[np.full(len(families), -1), families[:, 1:]]
-        # In falling order, equal sets of features are equal rows, with the padding last.
-        falling = -np.sort(-np.r_[families, parents])
-        sets, which = np.unique(falling, axis=0, return_inverse=True)
-        real = sets[:, 0] >= 0
-        scores = np.zeros(len(sets))
-        scores[real] = self._joint_evidence(sets[real])
-        totals = self.marginal_counts[0].sum(0)
-        scores[~real] = float(_log_rising(torch.full_like(totals, PRIOR_SAMPLES), totals).sum())
-        with_child, without_child = scores[which].reshape(2, -1)
-        return with_child - without_child
-
-    def _joint_evidence(self, sets: np.ndarray) -> np.ndarray:
-        """The sum of `_log_rising` over the cells of each set of features. Most are empty, and add nothing."""
+        graphs, count, _ = families.shape
         device = self.states.device
-        members = to_tensor(sets, device)
-        strides = to_tensor(layout(sets, self.sizes).strides, device)
-        sizes = to_tensor(self.sizes, device)
-        scores = self.states.new_zeros(len(sets), dtype=torch.float64)
-        for positions, counts in self.count(sets):
-            counts = counts.flatten(1, 2)
-            owners, rows, labels = counts.nonzero(as_tuple=True)
-            filled = counts[owners, rows, labels]
-            owners = to_tensor(positions, device)[owners]
-            prior = torch.full_like(filled, PRIOR_SAMPLES)
-            for member, stride in zip(members[owners].T, strides[owners].T, strict=True):
-                states = rows // stride.clamp(min=1) % sizes[member]
-                prior *= self._marginals[member, states, labels].where(member >= 0, 1)
-            scores.index_add_(0, owners, _log_rising(prior, filled))
-        return to_numpy(scores)
+        members = to_tensor(families, device)
+        marginals = self._marginals.permute(2, 0, 1).contiguous()
+        most_cells = int(np.sort(self.sizes)[-families.shape[2] :].prod())
+        parts = [
+            _by_graph(log_evidence(self._by_class, members[:, chunk], marginals, PRIOR_SAMPLES, most_cells), graphs)
+            for chunk in chunks(count, 8 * self.classes, device)
+        ]
+        return to_numpy(torch.cat(parts, 1))
 
-    def conditional_information(self) -> np.ndarray:
-        """(features, features) I(a; b | class) in nats, from the unsmoothed counts. The diagonal is 0."""
-        pairs = np.stack(np.triu_indices(len(self.sizes), 1), 1)
-        joint = self.states.new_zeros(len(pairs), dtype=torch.float64)
-        for positions, counts in self.count(pairs):
-            joint[to_tensor(positions, joint.device)] = _sum_n_log_n(counts)
-        alone = to_numpy(_sum_n_log_n(self.marginal_counts))
-        constant = float(_sum_n_log_n(self.marginal_counts[:1].sum(1)))
-        information = np.zeros((len(self.sizes), len(self.sizes)))
-        first, second = pairs.T
-        information[first, second] = (to_numpy(joint) - alone[pairs].sum(1) + constant) / len(self.labels)
+    def conditional_information(self, graphs: int = 1) -> np.ndarray:
+        """(graphs, features, features) I(a; b | class) in nats, from the unsmoothed counts. The diagonal is 0.
+
+        There is one graph for all classes, or one for each.
+        """
+        features = len(self.sizes)
+        device = self.states.device
+        first, second = pairs = torch.triu_indices(features, features, 1, device=device)
+        samples = self.marginal_counts[0].sum(0)
+        constant = _by_graph(samples.xlogy(samples)[:, None], graphs)
+        alone = _by_graph(self.marginal_counts.xlogy(self.marginal_counts).sum(1).T, graphs)
+        graph_samples = _by_graph(samples[:, None], graphs)
+        most_cells = int(self.sizes.max()) ** 2
+        information = samples.new_zeros(graphs, features, features)
+        for chunk in chunks(len(first), 40 * self.classes, device):
+            a, b = first[chunk], second[chunk]
+            joint = _by_graph(sums_of_n_log_n(self._by_class, pairs.T[chunk], most_cells), graphs)
+            information[:, a, b] = (joint - alone[:, a] - alone[:, b] + constant) / graph_samples
         # Rounding makes equal values tie alike on every device.
-        return (information + information.T).round(10)
+        return to_numpy(information + information.mT).round(10)
 
 
-def _sum_n_log_n(counts: Tensor) -> Tensor:
-    return counts.clamp(min=1).log_().mul_(counts).flatten(1).sum(1)
-
-
-def _log_rising(prior: Tensor, counts: Tensor) -> Tensor:
-    """log Gamma(prior + counts) / Gamma(prior)."""
-    return (prior + counts).lgamma() - prior.lgamma()
+def _by_graph(values: Tensor, graphs: int) -> Tensor:
+    """Add up (classes, ...) over the classes of each graph."""
+    return values.unflatten(0, (graphs, -1)).sum(1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import sorted_rows, to_numpy, to_tensor
+from torchrs.core.arrays import sorted_rows, to_numpy
 from torchrs.core.errors import TorchrsError
 from torchrs.core.memory import chunks
 
@@ -40,11 +40,10 @@ def find_categories(features: Tensor, categorical: Any) -> dict[int, np.ndarray]
     return categories
 
 
-def number_categories(features: Tensor, categories: dict[int, np.ndarray]) -> Tensor:
+def number_categories(features: Tensor, categories: dict[int, Tensor]) -> Tensor:
     """Replace each category by its position. One that training never saw gets the position after the last."""
     numbered = features.clone() if categories else features
-    for position, known in categories.items():
-        values = to_tensor(known, features.device)
+    for position, values in categories.items():
         column = features[:, position].double().contiguous()
         found = torch.searchsorted(values, column).clamp_(max=len(values) - 1)
         numbered[:, position] = found.where(values[found] == column, len(values))

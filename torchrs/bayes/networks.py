@@ -22,7 +22,7 @@ from torchrs.bayes.discretiser import (
 from torchrs.bayes.drawing import draw_networks, read_names
 from torchrs.bayes.posterior import GenerativeClassifier, Priors
 from torchrs.bayes.selection import select_features
-from torchrs.bayes.structure import read_knowledge, search_graph, spanning_tree
+from torchrs.bayes.structure import read_knowledge, search_graphs, spanning_trees
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number, check_shape
@@ -77,9 +77,9 @@ class NaiveBayes(GenerativeClassifier):
         self.priors = priors
         self.device = device
 
-    def _learn(self, counter: Counter) -> tuple[list[Counter], list[np.ndarray]]:
-        """The samples behind each graph, and its (nodes, slots) families."""
-        return [counter], [lone_families(np.arange(self.n_features_in_))]
+    def _learn(self, counter: Counter) -> np.ndarray:
+        """(graphs, nodes, slots) families, with one graph for all classes or one for each."""
+        return lone_families(np.arange(self.n_features_in_))[None]
 
     def _parent_model(self) -> tuple[int, float]:
         """The most parents of a feature, and the shrinkage of its table."""
@@ -91,7 +91,7 @@ class NaiveBayes(GenerativeClassifier):
         parents, shrinkage = self._parent_model()
         check_number("shrinkage", shrinkage, 0, 1e10)
         self.categories_ = find_categories(features, self.categorical)
-        features = number_categories(features, self.categories_)
+        features = number_categories(features, self._categories(features.device))
         cuts = find_cuts(features, int(self.n_bins), self.categories_)
         self.cuts_ = to_numpy(cuts)
         sizes = count_states(self.cuts_)
@@ -101,10 +101,14 @@ class NaiveBayes(GenerativeClassifier):
         seen[list(self.categories_)] -= 1
         states = discretise(features, cuts)
         counter = Counter(states, labels, len(self.classes_), sizes, seen, float(self.alpha), float(shrinkage))
-        counters, graphs = self._learn(counter)
-        self.families_ = np.stack(graphs)
-        tables = [part.log_table(families) for part, families in zip(counters, graphs, strict=True)]
-        self.log_table_ = to_numpy(torch.cat(tables))
+        self.families_ = self._learn(counter)
+        self.log_table_ = to_numpy(counter.log_tables(self.families_))
+
+    def _categories(self, device: torch.device) -> dict[int, Tensor]:
+        def build() -> dict[int, Tensor]:
+            return {position: to_tensor(values, device) for position, values in self.categories_.items()}
+
+        return self._derived(("categories", device), build)
 
     def _lookup(self, device: torch.device) -> TableSum:
         families = self.families_
@@ -127,7 +131,7 @@ class NaiveBayes(GenerativeClassifier):
 
     def _log_likelihoods(self, features: Tensor) -> Tensor:
         lookup = self._derived(features.device, lambda: self._lookup(features.device))
-        return lookup(number_categories(features, self.categories_))
+        return lookup(number_categories(features, self._categories(features.device)))
 
     def edges(self, label: Any = None) -> list[Edge]:
         """The (parent, child) edges among features. A multinet needs the class whose graph is wanted."""
@@ -184,10 +188,9 @@ class SelectiveNB(NaiveBayes):
     It takes the parameters of `NaiveBayes`.
     """
 
-    def _learn(self, counter: Counter) -> tuple[list[Counter], list[np.ndarray]]:
-        log_priors = to_tensor(self.class_log_prior_, counter.states.device)
-        self.selected_ = np.sort(select_features(counter, log_priors))
-        return [counter], [lone_families(self.selected_)]
+    def _learn(self, counter: Counter) -> np.ndarray:
+        self.selected_ = np.sort(select_features(counter, self._log_priors(counter.states.device)))
+        return lone_families(self.selected_)[None]
 
 
 class TAN(NaiveBayes):
@@ -221,9 +224,9 @@ class TAN(NaiveBayes):
     def _parent_model(self) -> tuple[int, float]:
         return 1, self.shrinkage
 
-    def _learn(self, counter: Counter) -> tuple[list[Counter], list[np.ndarray]]:
+    def _learn(self, counter: Counter) -> np.ndarray:
         knowledge = read_knowledge(self.required_edges, self.forbidden_edges, self.n_features_in_, 1)
-        return [counter], [spanning_tree(counter.conditional_information(), knowledge).families]
+        return spanning_trees(counter.conditional_information(), knowledge).families
 
 
 class BAN(TAN):
@@ -264,18 +267,17 @@ class BAN(TAN):
         check_number("max_parents", self.max_parents, 0, MAX_PARENTS, whole=True)
         return int(self.max_parents), self.shrinkage
 
-    def _split(self, counter: Counter) -> list[Counter]:
-        return [counter]
+    def _graphs(self) -> int:
+        return 1
 
-    def _learn(self, counter: Counter) -> tuple[list[Counter], list[np.ndarray]]:
+    def _learn(self, counter: Counter) -> np.ndarray:
         parents = int(self.max_parents)
-        counters = self._split(counter)
         knowledge = read_knowledge(self.required_edges, self.forbidden_edges, self.n_features_in_, parents)
-        return counters, [search_graph(part, knowledge, parents) for part in counters]
+        return search_graphs(counter, knowledge, parents, self._graphs())
 
 
 class BayesMultinet(BAN):
     """A `BAN` for each class, each with its own graph. It takes the parameters of `BAN`."""
 
-    def _split(self, counter: Counter) -> list[Counter]:
-        return [counter.of_class(label) for label in range(counter.classes)]
+    def _graphs(self) -> int:
+        return len(self.classes_)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrs.core.arrays import Array, to_numpy, to_tensor
@@ -76,10 +77,15 @@ class GenerativeClassifier(Classifier):
     def _row_bytes(self) -> int:
         return 64 + 32 * len(self.classes_)
 
+    def _log_priors(self, device: torch.device) -> Tensor:
+        """`class_log_prior_` on a device. It may be replaced after the fit."""
+        check_shape("class_log_prior_", self.class_log_prior_, self.classes_.shape)
+        key = ("priors", device, self.class_log_prior_.tobytes())
+        return self._derived(key, lambda: to_tensor(self.class_log_prior_.copy(), device))
+
     def _posterior(self, log_likelihoods: Tensor, probabilities: bool) -> Prediction:
         """Weigh (samples, classes) log densities by the priors."""
-        check_shape("class_log_prior_", self.class_log_prior_, self.classes_.shape)
-        return posterior(log_likelihoods, to_tensor(self.class_log_prior_, log_likelihoods.device), probabilities)
+        return posterior(log_likelihoods, self._log_priors(log_likelihoods.device), probabilities)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         return self._posterior(self._log_likelihoods(features), probabilities)

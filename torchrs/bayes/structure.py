@@ -1,20 +1,22 @@
 """Searching for the edges among features. Graphs are small, so the searches run on the host."""
 
+import math
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from torchrs.bayes.counts import Counter
 from torchrs.bayes.discretiser import check_positions
+from torchrs.bayes.orders import LEAST_GAIN, best_choices
 from torchrs.core.arrays import to_numpy
 from torchrs.core.errors import TorchrsError
+from torchrs.core.memory import chunks, table_budget
 
 # Only this many features, those that share most information with a child, are tried as its parents.
 CANDIDATES = 8
-# Gains in log evidence below this are rounding.
-_LEAST_GAIN = 1e-6
 
 
 class Knowledge(NamedTuple):
@@ -24,11 +26,11 @@ class Knowledge(NamedTuple):
     forbidden: np.ndarray  # both ways round, with the diagonal
 
 
-class Tree(NamedTuple):
-    """A spanning tree of the features."""
+class Trees(NamedTuple):
+    """A spanning tree of the features for each graph."""
 
-    families: np.ndarray  # (features, 2) each feature, and its parent or -1
-    order: np.ndarray  # (features,) as they joined the tree
+    families: np.ndarray  # (graphs, features, 2) each feature, and its parent or -1
+    ranks: np.ndarray  # (graphs, features) the step at which each joined its tree
 
 
 def read_knowledge(required_edges: Any, forbidden_edges: Any, features: int, max_parents: int) -> Knowledge:
@@ -66,86 +68,82 @@ def _edge_mask(name: str, edges: Any, features: int) -> np.ndarray:
     return mask
 
 
-def spanning_tree(information: np.ndarray, knowledge: Knowledge) -> Tree:
-    """Prim's maximum spanning tree.
+def spanning_trees(information: np.ndarray, knowledge: Knowledge) -> Trees:
+    """Prim's maximum spanning trees, on (graphs, features, features) symmetric information.
 
     A feature joins only after all its required parents. Where forbidden edges cut the graph, it is a forest.
     """
-    required = knowledge.required
-    features = len(information)
+    graphs, features, _ = information.shape
+    each = np.arange(graphs)
+    # Both of these have the parent first.
+    required = knowledge.required.T
     weights = np.where(knowledge.forbidden, -np.inf, information)
-    weights[required] = np.inf
+    weights[:, required] = np.inf
     # The best link of each feature to the tree so far. Information is never negative, so any link beats none,
     # and among roots those that required edges start from go first.
-    links = np.where(required.any(0), -1.0, -2.0)
-    parents = np.full(features, -1)
-    waiting = required.sum(1)
-    outside = np.ones(features, bool)
-    order = np.empty(features, np.int64)
+    links = np.tile(np.where(required.any(1), -1.0, -2.0), (graphs, 1))
+    parents = np.full((graphs, features), -1)
+    waiting = np.tile(required.sum(0), (graphs, 1))
+    ranks = np.full((graphs, features), -1)
     for step in range(features):
-        joined = np.where(outside & (waiting == 0), links, -np.inf).argmax()
-        order[step] = joined
-        outside[joined] = False
-        waiting -= required[:, joined]
-        better = outside & (weights[:, joined] > links)
-        links[better] = weights[better, joined]
-        parents[better] = joined
-    return Tree(np.stack([np.arange(features), parents], 1), order)
+        joined = np.where((ranks < 0) & (waiting == 0), links, -np.inf).argmax(1)
+        ranks[each, joined] = step
+        waiting -= required[joined]
+        offered = weights[each, joined]
+        better = (ranks < 0) & (offered > links)
+        links = np.where(better, offered, links)
+        parents = np.where(better, joined[:, None], parents)
+    children = np.broadcast_to(np.arange(features), parents.shape)
+    return Trees(np.stack([children, parents], 2), ranks)
 
 
-def search_graph(counter: Counter, knowledge: Knowledge, max_parents: int) -> np.ndarray:
-    """(features, 1 + max_parents) families of an acyclic graph with locally highest evidence.
+def search_graphs(counter: Counter, knowledge: Knowledge, max_parents: int, graphs: int) -> np.ndarray:
+    """(graphs, features, 1 + max_parents) families of acyclic graphs with locally highest evidence.
 
-    Given an order of the features, each takes its best parents among those before it. Starting from the spanning
-    tree's order, one feature at a time moves to its best place. That turns several edges at once, so it escapes
-    the traps of a search by single edges.
+    There is one graph for all classes, or one for each. As many as fit in memory are searched at once.
     """
-    information = counter.conditional_information()
+    if graphs == 1:
+        return _search_batch(counter, knowledge, max_parents, 1)
+    host = torch.device("cpu")
+    features = len(counter.sizes)
+    choices = sum(math.comb(CANDIDATES, size) for size in range(max_parents + 1))
+    graph_bytes = features * (40 * features + 64 * choices * (1 + max_parents))
+    batches = (counter.of_classes(chunk) for chunk in chunks(graphs, graph_bytes, host, table_budget(host)))
+    return np.concatenate([_search_batch(batch, knowledge, max_parents, batch.classes) for batch in batches])
+
+
+def _search_batch(counter: Counter, knowledge: Knowledge, max_parents: int, graphs: int) -> np.ndarray:
+    """The search over orders starts from the spanning tree's."""
+    information = counter.conditional_information(graphs)
     families = _candidate_families(information, knowledge, max_parents)
-    real = families[:, :, 0] >= 0
-    scores = np.full(real.shape, -np.inf)
-    scores[real] = counter.evidence(families[real]) - _LEAST_GAIN * (families[real] >= 0).sum(1)
-    features = np.arange(len(families))
-    may_adopt = np.zeros((len(features), len(features) + 1), bool)
-    may_adopt[features[:, None, None], families[:, :, 1:]] = True
-    # Padding indexes the extra rank, which comes before all others.
-    ranks = np.append(spanning_tree(information, knowledge).order.argsort(), -np.inf)
-
-    def open_scores(ranks: np.ndarray, children: np.ndarray) -> np.ndarray:
-        """(..., children, choices) for orders (..., features + 1); -inf where a parent comes too late."""
-        latest = ranks[..., families[children, :, 1:]].max(-1, initial=-np.inf)
-        return np.where(latest < ranks[..., children, None], scores[children], -np.inf)
-
-    moved = True
-    while moved:
-        moved = False
-        for feature in features:
-            children = np.append(np.flatnonzero(may_adopt[:, feature]), feature)
-            neighbours = np.flatnonzero(may_adopt[:, feature] | may_adopt[feature, :-1])
-            # The feature stays where it is, follows one of its neighbours, or goes first.
-            trials = np.tile(ranks, (len(neighbours) + 2, 1))
-            trials[1:, feature] = np.append(ranks[neighbours] + 0.5, -0.5)
-            totals = open_scores(trials, children).max(-1).sum(-1)
-            if totals.max() > totals[0] + _LEAST_GAIN:
-                order = trials[totals.argmax(), :-1].argsort()
-                ranks[:-1] = order.argsort()
-                moved = True
-    return families[features, open_scores(ranks, features).argmax(1)]
+    evidence = counter.evidence(families.reshape(graphs, -1, 1 + max_parents)).reshape(families.shape[:3])
+    scores = evidence - LEAST_GAIN * (families >= 0).sum(3)
+    best_first = np.argsort(-scores, kind="stable")
+    families = np.take_along_axis(families, best_first[..., None], 2)
+    scores = np.take_along_axis(scores, best_first, 2)
+    ranks = spanning_trees(information, knowledge).ranks.astype(np.float64)
+    chosen = best_choices(families[..., 1:].copy(), scores, ranks)
+    return np.take_along_axis(families, chosen[..., None, None], 2)[:, :, 0]
 
 
 def _candidate_families(information: np.ndarray, knowledge: Knowledge, max_parents: int) -> np.ndarray:
-    """(features, choices, 1 + max_parents), padded with families that are all -1."""
-    choices = []
-    for child, (required, forbidden) in enumerate(zip(*knowledge, strict=True)):
-        free = np.flatnonzero(~required & ~forbidden)
-        most_informative_first = free[np.argsort(-information[child, free], kind="stable")]
-        candidates = sorted(most_informative_first[:CANDIDATES].tolist())
-        fixed = [child, *np.flatnonzero(required).tolist()]
-        room = 1 + max_parents - len(fixed)
-        extras = (extra for size in range(room + 1) for extra in combinations(candidates, size))
-        choices.append([[*fixed, *extra] for extra in extras])
-    families = np.full((len(choices), max(map(len, choices)), 1 + max_parents), -1)
-    for child, own in enumerate(choices):
-        for choice, family in enumerate(own):
-            families[child, choice, : len(family)] = family
-    return families
+    """(graphs, features, choices, 1 + max_parents), padded with families that are all -1."""
+    graphs, features, _ = information.shape
+    is_free = ~knowledge.required & ~knowledge.forbidden
+    most_informative = np.argsort(np.where(is_free, -information, np.inf), kind="stable")[:, :, :CANDIDATES]
+    count = most_informative.shape[2]
+    # Each child's candidates, then its required parents. Both are padded with -1.
+    candidates = np.where(np.arange(count) < is_free.sum(1)[:, None], most_informative, -1)
+    required = -np.sort(-np.where(knowledge.required, np.arange(features), -1))[:, :max_parents]
+    pool = np.full((graphs, features, count + max_parents), -1)
+    pool[:, :, :count] = candidates
+    pool[:, :, count : count + required.shape[1]] = required
+
+    # A choice is some candidates, and then as much of the required parents as there is room for.
+    extras = [extra for size in range(max_parents + 1) for extra in combinations(range(count), size)]
+    places = np.array([[*extra, *range(count, count + max_parents - len(extra))] for extra in extras], np.int64)
+    parents = pool[:, :, places]
+    sizes = np.array([len(extra) for extra in extras]) + knowledge.required.sum(1)[:, None]
+    is_whole = (parents >= 0).sum(3) == sizes
+    children = np.broadcast_to(np.arange(features)[:, None], is_whole.shape)
+    return np.where(is_whole[..., None], np.concatenate([children[..., None], parents], 3), -1)
