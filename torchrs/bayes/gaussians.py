@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchrs.core.arrays import centred, find_centre, to_tensor
 from torchrs.core.errors import TorchrsError, check_shape
-from torchrs.ops.gaussian import Gaussians, log_densities
+from torchrs.ops.gaussian import Gaussians, log_densities, try_whiten
 
 # Float32 serves while no feature's variance is more than this many times what the other features leave of it.
 _MAX_INFLATION = 3e4
@@ -30,7 +30,7 @@ class Mixtures(NamedTuple):
 
     def total(self, values: Tensor) -> Tensor:
         """Add up (components, ...) within each mixture: (batch, ...)."""
-        return torch.segment_reduce(values, "sum", lengths=self.sizes, unsafe=True)
+        return reduce_components(values, self.sizes, "sum")
 
     def components_of(self, members: Tensor) -> Tensor:
         """The positions of the components of some mixtures, in the order of `members`."""
@@ -59,6 +59,21 @@ class Mixtures(NamedTuple):
         kept = self.regroup(self.total(wanted.double()).long(), wanted)
         return kept._replace(weights=kept.weights / kept.total(kept.weights)[kept.owners()])
 
+    def where(self, mask: Tensor, others: "Mixtures") -> "Mixtures":
+        """These mixtures where a (batch,) mask is set, and elsewhere those of the same sizes in `others`."""
+        own = mask[self.owners()]
+        return Mixtures(
+            self.sizes,
+            self.weights.where(own, others.weights),
+            self.means.where(own[:, None], others.means),
+            self.covariances.where(per_component(own, self.covariances), others.covariances),
+        )
+
+    def of_features(self, count: int) -> "Mixtures":
+        """The mixtures of only the first few features."""
+        covariances = self.covariances[:, :count][..., :count]
+        return self._replace(means=self.means[:, :count].contiguous(), covariances=covariances.contiguous())
+
     def apart(self) -> "Mixtures":
         """Each component as a mixture of its own, still weighted."""
         return self._replace(sizes=self.sizes.new_ones(len(self.weights)))
@@ -66,7 +81,19 @@ class Mixtures(NamedTuple):
 
 def join(batches: Sequence[Mixtures]) -> Mixtures:
     """Several batches as one."""
+    if len(batches) == 1:
+        return batches[0]
     return Mixtures(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
+
+
+def reduce_components(values: Tensor, sizes: Tensor, reduction: str) -> Tensor:
+    """The (batch, ...) "sum" or "max" of (components, ...) within mixtures of these sizes."""
+    return torch.segment_reduce(values, reduction, lengths=sizes, unsafe=True)
+
+
+def per_component(values: Tensor, covariances: Tensor) -> Tensor:
+    """(components,) values, shaped to broadcast against their covariances."""
+    return values.view(-1, 1, 1) if covariances.ndim == 3 else values.view(-1, 1)
 
 
 def diagonals(covariances: Tensor) -> Tensor:
@@ -74,39 +101,57 @@ def diagonals(covariances: Tensor) -> Tensor:
     return covariances.diagonal(dim1=1, dim2=2) if covariances.ndim == 3 else covariances
 
 
-def _cholesky(covariances: Tensor) -> Tensor:
-    """Factor a batch, raising the diagonals of only those matrices that rounding left indefinite."""
-    factors, failed = torch.linalg.cholesky_ex(covariances)
-    for jitter in (1e-9, 1e-7, 1e-5, 1e-3):
-        if not failed.any():
-            break
-        rows = failed.nonzero()[:, 0]
-        raised = covariances[rows] + torch.diag_embed(jitter * diagonals(covariances)[rows])
-        factors[rows], failed[rows] = torch.linalg.cholesky_ex(raised)
-    if failed.any():
-        raise TorchrsError("A covariance is not positive definite. If the model was loaded, its file is damaged.")
-    return factors
+def _try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    """`try_whiten`, for diagonals too."""
+    if covariances.ndim == 3:
+        return try_whiten(covariances)
+    return covariances.rsqrt(), covariances.new_zeros(len(covariances), dtype=torch.bool)
 
 
 def whiten(covariances: Tensor) -> Tensor:
-    """The inverses of the lower Cholesky factors, in the shape of `covariances`."""
-    if covariances.ndim == 2:
-        return covariances.rsqrt()
-    identity = torch.eye(covariances.shape[1], dtype=covariances.dtype, device=covariances.device)
-    return torch.linalg.solve_triangular(_cholesky(covariances), identity, upper=False)
+    """The inverses of the lower Cholesky factors, in the shape of `covariances`.
+
+    It raises the diagonals of only those matrices that rounding left indefinite.
+    """
+    whiteners, failed = _try_whiten(covariances)
+    jitters = [1e-9, 1e-7, 1e-5, 1e-3]
+    while failed.any():
+        if not jitters:
+            raise TorchrsError("A covariance is not positive definite. If the model was loaded, its file is damaged.")
+        rows = failed.nonzero()[:, 0]
+        raised = covariances[rows] + torch.diag_embed(jitters.pop(0) * diagonals(covariances)[rows])
+        whiteners[rows], failed[rows] = try_whiten(raised)
+    return whiteners
 
 
-def factorise(mixtures: Mixtures) -> tuple[Gaussians, torch.dtype]:
-    """The float64 form that `ops.gaussian` takes, and the cheapest precision in which it is accurate."""
+def _whitened(mixtures: Mixtures, whiteners: Tensor) -> tuple[Gaussians, Tensor]:
+    """The form that `ops.gaussian` takes, and (components,) whether float32 is accurate for each."""
     sizes, weights, means, covariances = mixtures
-    whiteners = whiten(covariances)
     precisions = whiteners.square().sum(1) if whiteners.ndim == 3 else whiteners.square()
     offsets = weights.clamp_min(1e-300).log() + diagonals(whiteners).log().sum(1)
     bounds = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
     # A mean far from the centre costs digits too, and so do variances near the bottom of float32's range.
     inflation = precisions * (diagonals(covariances) + means.square() / 100 + 1e-18)
-    dtype = torch.float32 if inflation.max() <= _MAX_INFLATION else torch.float64
-    return Gaussians(bounds, means, whiteners, offsets - means.shape[1] / 2 * math.log(2 * math.pi)), dtype
+    gaussians = Gaussians(bounds, means, whiteners, offsets - means.shape[1] / 2 * math.log(2 * math.pi))
+    return gaussians, inflation.amax(1) <= _MAX_INFLATION
+
+
+def factorise(mixtures: Mixtures) -> tuple[Gaussians, torch.dtype]:
+    """The float64 form that `ops.gaussian` takes, and the cheapest precision in which it is accurate."""
+    gaussians, suit_float32 = _whitened(mixtures, whiten(mixtures.covariances))
+    return gaussians, torch.float32 if suit_float32.all() else torch.float64
+
+
+def try_factorise(mixtures: Mixtures, wanted: Tensor, dtype: torch.dtype) -> tuple[Gaussians, Tensor]:
+    """`factorise` without making the host wait, so it can neither repair a matrix nor choose a precision.
+
+    The second result says whether, for the mixtures in the (batch,) mask, `factorise` would give the same and `dtype`.
+    """
+    is_ignored = ~wanted[mixtures.owners()]
+    whiteners, failed = _try_whiten(mixtures.covariances)
+    gaussians, suit_float32 = _whitened(mixtures, whiteners)
+    has_same_precision = (suit_float32 | is_ignored).all() == (dtype == torch.float32)
+    return gaussians, has_same_precision & (~failed | is_ignored).all()
 
 
 class CentredSamples:
@@ -132,6 +177,17 @@ class CentredSamples:
     def spans(self, batch: int) -> Tensor:
         """(batch, 2) spans that each cover every sample."""
         return torch.tensor([0, len(self.features)], device=self.features.device).repeat(batch, 1)
+
+
+def stacked(groups: Sequence[CentredSamples]) -> CentredSamples:
+    """Tables of one length, each less its own centre, one below another. Narrower ones are padded with zeros."""
+    if len(groups) == 1:
+        return groups[0]
+    width = max(len(group.centre) for group in groups)
+    table = groups[0].features.new_zeros(len(groups), len(groups[0].features), width, dtype=torch.float64)
+    for part, group in zip(table, groups, strict=True):
+        part[:, : len(group.centre)] = centred(group.features, group.centre, torch.float64)
+    return CentredSamples(table.flatten(0, 1), table.new_zeros(width))
 
 
 def restore(

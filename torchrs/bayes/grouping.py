@@ -5,30 +5,44 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.cluster.hierarchy import cut_tree, leaves_list, ward
 from torch import Tensor
 
 from torchrs.bayes.gaussians import Densities
-from torchrs.bayes.likelihood import by_class, class_gaussians
-from torchrs.core.arrays import to_numpy
+from torchrs.bayes.likelihood import by_class, class_gaussians, class_statistics, find_scatter, shrunk_gaussians
+from torchrs.core.arrays import centred, to_numpy, to_tensor
 from torchrs.core.errors import TorchrsError, check_choice, check_number
-from torchrs.core.folds import cross_predict, grouped_splits, thin
+from torchrs.core.folds import grouped_splits, thin
 
 USUAL_GROUPS = 3
 _TRIAL_SAMPLES = 3000
 
+Grouping = list[list[int]]
 
-def correlated_groups(features: Tensor, labels: Tensor, count: int, grouping: str) -> list[list[int]]:
+
+def correlated_groups(features: Tensor, labels: Tensor, count: int, grouping: str) -> Grouping:
     """Up to `count` groups, from Ward's tree of the features' correlations within classes.
 
     "together" cuts the tree, so that the groups are as independent as may be. "spread" deals its leaves out in
     turn, so that each group sees the whole spectrum. "auto" spreads only if that is clearly more accurate.
     """
+    return _best_grouping(features, labels, _groupings(features, labels, count, grouping))
+
+
+def automatic_groups(features: Tensor, labels: Tensor, grouping: str) -> Grouping:
+    """Three groups, or one where that is clearly more accurate, as with a few bands that are all correlated."""
+    one = [list(range(features.shape[1]))]
+    return _best_grouping(features, labels, [*_groupings(features, labels, USUAL_GROUPS, grouping), one])
+
+
+def _groupings(features: Tensor, labels: Tensor, count: int, grouping: str) -> list[Grouping]:
+    """Those that `correlated_groups` chooses among."""
     check_number("groups", count, 1, whole=True)
     check_choice("grouping", grouping, ("auto", "together", "spread"))
     count = min(count, features.shape[1])
     if count == 1:
-        return [list(range(features.shape[1]))]
+        return [[list(range(features.shape[1]))]]
     pooled = _pooled_covariance(features, labels)
     deviations = np.sqrt(pooled.diagonal())
     correlations = np.abs(pooled / deviations / deviations[:, None])
@@ -38,26 +52,23 @@ def correlated_groups(features: Tensor, labels: Tensor, count: int, grouping: st
     together = sorted(np.flatnonzero(numbers == number).tolist() for number in np.unique(numbers))
     leaves = leaves_list(tree).tolist()
     spread = sorted(sorted(leaves[first::count]) for first in range(count))
-    if grouping != "auto":
-        return together if grouping == "together" else spread
-    return spread if _is_clearly_better(features, labels, spread, together) else together
+    return {"together": [together], "spread": [spread], "auto": [together, spread]}[grouping]
 
 
-def automatic_groups(features: Tensor, labels: Tensor, grouping: str) -> list[list[int]]:
-    """Three groups, or one where that is clearly more accurate, as with a few bands that are all correlated."""
-    several = correlated_groups(features, labels, USUAL_GROUPS, grouping)
-    one = [list(range(features.shape[1]))]
-    return one if several != one and _is_clearly_better(features, labels, one, several) else several
-
-
-def _is_clearly_better(features: Tensor, labels: Tensor, groups: list[list[int]], rivals: list[list[int]]) -> bool:
-    """McNemar's test of cross-validated results, at two standard deviations."""
+def _best_grouping(features: Tensor, labels: Tensor, groupings: list[Grouping]) -> Grouping:
+    """Each replaces the best before it if it wins McNemar's test of cross-validated results, at two deviations."""
+    distinct = [groups for position, groups in enumerate(groupings) if groups not in groupings[:position]]
+    if len(distinct) == 1:
+        return distinct[0]
     rows = thin(to_numpy(labels), _TRIAL_SAMPLES)
-    hits = _held_out_hits(features[rows], labels[rows], groups)
-    rival_hits = _held_out_hits(features[rows], labels[rows], rivals)
-    gain = hits.sum() - rival_hits.sum()
-    disagreements = (hits != rival_hits).sum()
-    return bool(gain > 2 * np.sqrt(disagreements))
+    hits = _held_out_hits(features[rows], labels[rows], distinct)
+    best = 0
+    for rival in range(1, len(distinct)):
+        gain = hits[rival].sum() - hits[best].sum()
+        disagreements = (hits[rival] != hits[best]).sum()
+        if gain > 2 * np.sqrt(disagreements):
+            best = rival
+    return distinct[best]
 
 
 def _pooled_covariance(features: Tensor, labels: Tensor) -> np.ndarray:
@@ -65,20 +76,26 @@ def _pooled_covariance(features: Tensor, labels: Tensor) -> np.ndarray:
     return to_numpy(class_gaussians(samples, spans, shrinkage=1.0).covariances[0])
 
 
-def _held_out_hits(features: Tensor, labels: Tensor, groups: list[list[int]]) -> np.ndarray:
-    """(samples,) whether cross-validation gets each right, with one Gaussian for each class and group."""
-
-    def predict(train: np.ndarray, test: np.ndarray) -> Tensor:
-        scores = labels[train].bincount().log()
-        for group in groups:
-            own = features[:, group]
-            samples, spans = by_class(own[train], labels[train])
-            densities = Densities(class_gaussians(samples, spans, "auto"))
-            scores = scores + densities(own[test] - samples.centre)
-        return scores.argmax(1)
-
+def _held_out_hits(features: Tensor, labels: Tensor, groupings: list[Grouping]) -> np.ndarray:
+    """(groupings, samples) whether cross-validation gets each right, with one Gaussian for each class and group."""
     known = to_numpy(labels)
-    return cross_predict(predict, grouped_splits(known, None, 3), len(known)) == known
+    hits = np.zeros((len(groupings), len(known)), bool)
+    for train, test in grouped_splits(known, None, 3):
+        samples, spans = by_class(features[train], labels[train])
+        # The sums of any group are a part of those of all the features.
+        statistics = class_statistics(samples, spans, full=True)
+        tested = centred(features[test], samples.centre, features.dtype)
+        winners = []
+        for groups in groupings:
+            scores = spans.diff()[:, 0].log()
+            for group in groups:
+                columns = to_tensor(group, features.device)
+                own = statistics.of_features(columns)
+                densities = Densities(shrunk_gaussians(own, find_scatter(own), "auto"))
+                scores = scores + densities(tested[:, columns])
+            winners.append(scores.argmax(1))
+        hits[:, test] = to_numpy(torch.stack(winners)) == known[test]
+    return hits
 
 
 def checked_groups(groups: Any, features: int) -> list[list[int]]:

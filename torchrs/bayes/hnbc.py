@@ -10,7 +10,7 @@ from sklearn.base import clone
 from torch import Tensor
 
 from torchrs.bayes.em import covariance_model
-from torchrs.bayes.gmmnbc import GMMNBC
+from torchrs.bayes.gmmnbc import GMMNBC, fit_together
 from torchrs.bayes.grouping import USUAL_GROUPS, automatic_groups, checked_groups, correlated_groups
 from torchrs.bayes.likelihood import automatic_strength
 from torchrs.bayes.posterior import GenerativeClassifier, Priors
@@ -101,11 +101,20 @@ class HNBC(GenerativeClassifier):
             mixtures.set_params(shrinkage=strength)
         self.nodes_: list[Classifier] = []
         self.tables_: list[np.ndarray | None] = []
+        mixture_nodes = []
+        mixture_features = []
         for group, classifier in zip(self.groups_, self._intermediates(), strict=True):
             node = clone(mixtures if classifier is None else classifier).set_params(device=features.device)
             own = features[:, group]
-            self.tables_.append(None if classifier is None else result_table(node, own, labels))
-            self.nodes_.append(node.fit(own, labels))
+            self.nodes_.append(node)
+            if classifier is None:
+                self.tables_.append(None)
+                mixture_nodes.append(node)
+                mixture_features.append(own)
+            else:
+                self.tables_.append(result_table(node, own, labels))
+                node.fit(own, labels)
+        fit_together(mixture_nodes, mixture_features, labels)
 
     def _find_groups(self, features: Tensor, labels: Tensor) -> list[list[int]]:
         if isinstance(self.groups, Integral):
@@ -132,9 +141,17 @@ class HNBC(GenerativeClassifier):
     def _row_bytes(self) -> int:
         return super()._row_bytes() + 8 * self.n_features_in_ + max(node._row_bytes() for node in self.nodes_)
 
+    def _node_inputs(self, device: torch.device) -> list[tuple[Tensor, Tensor | None]]:
+        """The feature positions and the table of each node."""
+        return [
+            (to_tensor(group, device), None if table is None else to_tensor(table, device))
+            for group, table in zip(self.groups_, self.tables_, strict=True)
+        ]
+
     def _log_likelihoods(self, features: Tensor) -> Tensor:
+        inputs = self._derived(features.device, lambda: self._node_inputs(features.device))
         total = features.new_zeros(len(features), len(self.classes_), dtype=torch.float64)
-        for group, node, table in zip(self.groups_, self.nodes_, self.tables_, strict=True):
+        for node, (group, table) in zip(self.nodes_, inputs, strict=True):
             own = features[:, group].contiguous()
             check_shape("a group", own[0], (node.n_features_in_,))
             if table is None:
@@ -142,5 +159,5 @@ class HNBC(GenerativeClassifier):
                 total += node._log_likelihoods(own)
             else:
                 results = node._classify(own, False).winners
-                total += to_tensor(table, features.device)[results]
+                total += table[results]
         return total

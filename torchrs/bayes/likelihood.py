@@ -1,6 +1,6 @@
 """One Gaussian a class: the maximum-likelihood classifier."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +14,19 @@ from torchrs.core.arrays import Array, like, to_numpy, to_tensor
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_number, check_shape
 from torchrs.core.estimator import Prediction, Tags
-from torchrs.ops.gaussian import Gaussians
+from torchrs.ops.gaussian import flat_gaussians
+
+
+def class_spans(labels: Tensor) -> Tensor:
+    """(classes, 2) where each class lies once the samples are sorted by class."""
+    counts = labels.bincount()
+    ends = counts.cumsum(0)
+    return torch.stack([ends - counts, ends], 1)
 
 
 def by_class(features: Tensor, labels: Tensor) -> tuple[CentredSamples, Tensor]:
-    """The samples sorted by class, and (classes, 2) spans."""
-    counts = labels.bincount()
-    ends = counts.cumsum(0)
-    return CentredSamples(features[labels.argsort(stable=True)]), torch.stack([ends - counts, ends], 1)
+    """The samples sorted by class, and their `class_spans`."""
+    return CentredSamples(features.index_select(0, labels.argsort(stable=True))), class_spans(labels)
 
 
 def class_statistics(
@@ -29,11 +34,7 @@ def class_statistics(
 ) -> Statistics:
     """The sums of each span, weighted by (classes, samples) memberships."""
     table = samples.table(torch.float64)
-    bounds = torch.arange(len(spans) + 1, device=spans.device)
-    origins = table[spans[:, 0]]
-    # A lone component takes all the responsibility, whatever its shape.
-    flat = Gaussians(bounds, origins, torch.zeros_like(origins), origins.new_zeros(len(spans)))
-    return expect(table, spans, flat, full, memberships)
+    return expect(table, spans, flat_gaussians(table[spans[:, 0]]), full, memberships)
 
 
 def automatic_strength(features: int) -> float:
@@ -41,15 +42,34 @@ def automatic_strength(features: int) -> float:
     return max(1.0, features**2 / 50)
 
 
-def pooled_model(statistics: Statistics, shrinkage: str | float) -> CovarianceModel:
-    """The model that shrinks each class's covariance towards the pooled one, given the classes' sums."""
-    masses = statistics.sums.masses
-    classes, features = statistics.origins.shape
-    full = statistics.sums.squares.ndim == 3
-    tied = maximise(torch.tensor([classes], device=masses.device), statistics, CovarianceModel(full, tied=True))
-    pooled = tied.covariances[:1]
-    between_classes = tied.weights @ (tied.means - tied.weights @ tied.means).square()
-    variances = diagonals(pooled)[0] + between_classes
+class Scatter(NamedTuple):
+    """How samples vary within and between their classes."""
+
+    masses: Tensor  # (classes,)
+    within: Tensor  # (1, features, features) the pooled covariance, or (1, features) its diagonal
+    between: Tensor  # the covariance of the classes' means, in the same shape
+
+
+def find_scatter(statistics: Statistics) -> Scatter:
+    """From the classes' sums."""
+    masses, shifts = statistics.masses_and_shifts()
+    total = masses.sum()
+    weights = masses / total
+    means = statistics.origins + shifts
+
+    def mean_square(vectors: Tensor) -> Tensor:
+        is_full = statistics.sums.squares.ndim == 3
+        return ((weights * vectors.T) @ vectors if is_full else weights @ vectors.square())[None]
+
+    within = statistics.sums.squares.sum(0) / total - mean_square(shifts)
+    return Scatter(masses, within, mean_square(means - weights @ means))
+
+
+def pooled_model(scatter: Scatter, shrinkage: str | float, features: int) -> CovarianceModel:
+    """The model that shrinks each class's covariance towards the pooled one. Columns beyond `features` are padding."""
+    masses, pooled, between = scatter
+    full = pooled.ndim == 3
+    variances = diagonals(pooled + between)
     floor = (1e-8 * variances).where(variances > 1e-60, 1)
     if full:
         # With few samples a feature, even the pooled covariance has directions that are thin by chance.
@@ -70,12 +90,25 @@ def _pooled_shares(shrinkage: str | float, masses: Tensor, features: int) -> Ten
     return strength / (strength + masses)
 
 
+def shrunk_gaussians(statistics: Statistics, scatter: Scatter, shrinkage: str | float) -> Mixtures:
+    """One Gaussian for each class, given the classes' full sums and their scatter."""
+    model = pooled_model(scatter, shrinkage, statistics.origins.shape[1])
+    return maximise(torch.ones_like(scatter.masses, dtype=torch.int64), statistics, model)
+
+
 def class_gaussians(
     samples: CentredSamples, spans: Tensor, shrinkage: str | float, memberships: Tensor | None = None
 ) -> Mixtures:
     """One shrunk Gaussian for each span, with means relative to `samples.centre`."""
     statistics = class_statistics(samples, spans, full=True, memberships=memberships)
-    return maximise(spans.new_ones(len(spans)), statistics, pooled_model(statistics, shrinkage))
+    return shrunk_gaussians(statistics, find_scatter(statistics), shrinkage)
+
+
+def _independent_features(covariance: np.ndarray) -> int:
+    """The rank of a covariance of features that vary, in whatever units."""
+    deviations = np.sqrt(covariance.diagonal()).clip(1e-150)
+    variances = np.linalg.eigvalsh(covariance / deviations / deviations[:, None])
+    return int((variances > 1e-10 * variances[-1]).sum())
 
 
 class GaussianClassifier(GenerativeClassifier):
@@ -92,7 +125,7 @@ class GaussianClassifier(GenerativeClassifier):
         self.weights_ = to_numpy(mixtures.weights)
         self.means_ = to_numpy(mixtures.means + samples.centre)
         self.covariances_ = to_numpy(mixtures.covariances)
-        self.varying_ = to_numpy(samples.features.amin(0) < samples.features.amax(0))
+        self.varying_ = to_numpy((samples.features != samples.features[0]).any(0))
 
     def _densities(self, device: torch.device) -> Densities:
         def build() -> Densities:
@@ -142,14 +175,18 @@ class MaximumLikelihood(GaussianClassifier):
         self.priors = priors
         self.device = device
 
+    # With few features the time goes into the calls themselves, and this mode makes them cheaper.
+    @torch.inference_mode()
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         samples, spans = by_class(features, labels)
-        self._store(class_gaussians(samples, spans, self.shrinkage), samples)
+        statistics = class_statistics(samples, spans, full=True)
+        scatter = find_scatter(statistics)
+        self._store(shrunk_gaussians(statistics, scatter, self.shrinkage), samples)
         # Repeated bands add no degrees of freedom. Too few samples cannot show which those are.
-        varying = features[:, self.varying_].double()
-        rank = varying.shape[1]
-        if rank > 1 and len(varying) > 2 * rank:
-            rank = int(torch.linalg.matrix_rank(varying.T.corrcoef(), rtol=1e-10))
+        rank = int(self.varying_.sum())
+        if rank > 1 and len(features) > 2 * rank:
+            covariance = to_numpy(scatter.within + scatter.between)[0]
+            rank = _independent_features(covariance[self.varying_][:, self.varying_])
         self.degrees_of_freedom_ = max(1, rank)
         self._check_reject()
 

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 
 from torchrs.bayes.em import CovarianceModel, expect, maximise, rounding_variance, run_em
-from torchrs.bayes.gaussians import CentredSamples, Densities, Mixtures, diagonals, factorise, join, whiten
+from torchrs.bayes.gaussians import (
+    CentredSamples,
+    Densities,
+    Mixtures,
+    diagonals,
+    factorise,
+    join,
+    per_component,
+    whiten,
+)
 from torchrs.bayes.likelihood import automatic_strength, class_statistics
 from torchrs.bayes.starts import partition, size_ladder, spread_means
 from torchrs.core.memory import chunks, table_budget
@@ -46,8 +55,7 @@ def message_lengths(mixtures: Mixtures, likelihoods: Tensor, count: int, model: 
     spread = model.spread_parameters(features)
     costs = features / 2 * masses.log1p() + math.log(count)
     if not model.tied:
-        shape = (-1, 1, 1) if model.full else (-1, 1)
-        averages = mixtures.total(weights.view(shape) * covariances)
+        averages = mixtures.total(per_component(weights, covariances) * covariances)
         own = whiten(covariances)
         common = whiten(averages)[mixtures.owners()]
         ratios = torch.linalg.solve_triangular(common, own, upper=False, left=False) if model.full else own / common
@@ -159,7 +167,7 @@ def _floored(model: CovarianceModel, samples: CentredSamples) -> CovarianceModel
     """The model with a least variance: that of the values' rounding, and a little more for a constant feature."""
     variances = samples.table(torch.float64).square().mean(0)
     floor = rounding_variance(samples.features) + 1e-8 * variances + 1e-12 * (variances.max() + 1e-12)
-    return model._replace(floor=floor)
+    return model._replace(floor=floor[None])
 
 
 def find_mixture(
@@ -185,7 +193,7 @@ def find_mixture(
         densities = Densities(found.mixture.apart())
         shares = densities(leading.features).softmax(1).T
         statistics = class_statistics(samples, samples.spans(len(shares)), full=True, memberships=shares)
-        model = model._replace(strength=max(found.model.strength, automatic_strength(features)))
+        model = model._replace(strength=max(float(found.model.strength), automatic_strength(features)))
         return Found(maximise(found.mixture.sizes, statistics, model), model, found.length)
     most = max(fewest, min(most, count // 4))
     models = [model] if model.tied else [model._replace(strength=strength) for strength in _STRENGTHS]

@@ -87,7 +87,7 @@ class PNN(GenerativeClassifier):
         rows = to_tensor(thin(to_numpy(labels), left_out), device)
         centres, weights = _class_means(labels.bincount())
         counts = labels.bincount().double()
-        priors = to_tensor(self.class_log_prior_, device).exp()
+        priors = self._log_priors(device).exp()
         # Each class weighs as much as its prior. A lone sample, once left out, says nothing of the width.
         class_importance = priors.where(counts > 1, 0) / labels[rows].bincount()
         importance = class_importance[labels]
@@ -136,7 +136,7 @@ class PNN(GenerativeClassifier):
         device = features.device
         densities = self._derived(device, lambda: self._expansion(device))
         logs = densities(features)[:, 0].float().log_()
-        log_priors = to_tensor(self.class_log_prior_, device, logs.dtype)
+        log_priors = self._log_priors(device).to(logs.dtype)
         highest = (logs + log_priors[:, None]).amax(0)
         faint = (highest < _LOG_FAINT).nonzero()[:, 0]
         logs = logs.T.contiguous()
@@ -152,5 +152,5 @@ class PNN(GenerativeClassifier):
         exponents.sub_(table.square().sum(1, keepdim=True) / 2).div_(self.sigma_**2)
         parts = exponents.split(self.class_counts_.tolist())
         logs = torch.stack([part.logsumexp(0) - math.log(len(part)) for part in parts], 1)
-        logs[:, to_tensor(np.isneginf(self.class_log_prior_), device)] = -math.inf
+        logs.masked_fill_(self._log_priors(device).isneginf(), -math.inf)
         return (logs - logs.amax(1, keepdim=True)).float()

@@ -22,7 +22,9 @@ def to_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = Non
         if not can_be_shared:
             values = values.astype(values.dtype.newbyteorder("="), order="C")
         values = torch.from_numpy(values)
-    return values.detach().to(device).to(dtype or values.dtype)
+    # CUDA has read ordinary memory by the time that it returns, so the host need not wait for earlier kernels.
+    is_staged = values.is_cpu and device.type == "cuda" and not values.is_pinned()
+    return values.detach().to(device, non_blocking=is_staged).to(dtype or values.dtype)
 
 
 def is_planar(tensor: Tensor) -> bool:
@@ -41,23 +43,41 @@ def feature_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.itemsize <= 2 or tensor.dtype == torch.float32 else torch.float64
 
 
-def to_features(values: Any, device: torch.device) -> Tensor:
-    """Checked, contiguous samples on a device, in their `feature_dtype`."""
+def to_features(values: Any, device: torch.device, verdicts: list[Tensor] | None = None) -> Tensor:
+    """Checked, contiguous samples on a device, in their `feature_dtype`.
+
+    Given `verdicts`, the host does not wait for the check. Its verdict joins that list, which must later go to
+    `require_in_range`, and samples that fail become zeros, which no kernel minds.
+    """
     tensor = to_tensor(values, device)
     has_small_integers = tensor.itemsize <= 4 and not tensor.is_floating_point()
-    is_safe = has_small_integers or tensor.numel() == 0
     tensor = _interleaved(tensor.to(feature_dtype(tensor)))
-    if not is_safe and not largest_magnitude(tensor) <= MAX_VALUE:
+    if has_small_integers or tensor.numel() == 0:
+        return tensor
+    if verdicts is None:
+        require_in_range(largest_magnitude(tensor) <= MAX_VALUE)
+        return tensor
+    is_in_range = _largest_magnitude(tensor).double() <= MAX_VALUE
+    verdicts.append(is_in_range)
+    return tensor.where(is_in_range, 0)
+
+
+def require_in_range(verdict: bool | Tensor) -> None:
+    """Raise the error for samples that failed the check of `to_features`."""
+    if not verdict:
         raise TorchrsError(
             f"Input contains NaN, infinity or a value beyond {MAX_VALUE:g}. Leave out samples that are nodata."
         )
-    return tensor
+
+
+def _largest_magnitude(tensor: Tensor) -> Tensor:
+    low, high = tensor.aminmax()
+    return high.maximum(-low)
 
 
 def largest_magnitude(tensor: Tensor) -> float:
     """NaN if any value is."""
-    low, high = tensor.aminmax()
-    return float(high.maximum(-low))
+    return float(_largest_magnitude(tensor))
 
 
 def first_highest(scores: Tensor) -> Tensor:

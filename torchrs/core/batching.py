@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import Array, is_planar, to_features
+from torchrs.core.arrays import Array, is_planar, require_in_range, to_features
+from torchrs.core.device import check_interval
 from torchrs.core.memory import chunks, large_empty
 from torchrs.core.overlap import ahead, behind
 from torchrs.core.transfer import crosses, download, uploader
@@ -30,11 +31,13 @@ def map_rows(
 ) -> list[Any]:
     """Apply `function` to chunks of X on the device, and join each of its results where X lives.
 
-    Chunks travel to and from a GPU while it works on another. If its memory runs out, they shrink.
+    Chunks travel to and from a GPU while it works on another. If its memory runs out, they shrink. The host
+    asks a GPU only once, at the end, whether their values were in range.
     """
     home = X.device if isinstance(X, Tensor) else "cpu"
     travels = crosses(X, device)
-    upload = uploader(device, lambda chunk: to_features(scaling(chunk), device))
+    verdicts: list[Tensor] | None = [] if check_interval(device) > 1 else None
+    upload = uploader(device, lambda chunk: to_features(scaling(chunk), device, verdicts))
     joined: list[Any] = []
 
     def store(chunk: slice, results: Callable[[], Any]) -> None:
@@ -63,6 +66,8 @@ def map_rows(
                     # `store` takes a function, so that it is the one to wait for a download.
                     keep(chunk, download(parts) if travels else partial(list, parts))
                     done = chunk.stop
+            if verdicts:
+                require_in_range(torch.stack(verdicts).all())
             return joined
         except torch.OutOfMemoryError:
             half = (pending[0].stop - pending[0].start) // 2

@@ -12,6 +12,8 @@ import torch
 from torchrs.core.errors import TorchrsError
 
 Device = str | torch.device
+# Reading a result from a GPU makes the host wait for all that it has queued. On a CPU it costs nothing.
+_CHECK_INTERVALS = {"cpu": 1, "cuda": 4}
 
 
 @dataclass
@@ -116,6 +118,11 @@ def _verdicts() -> _Verdicts:
 def on_device(tensor: torch.Tensor) -> AbstractContextManager[object]:
     """Triton and FAISS work on the current GPU, which need not be the tensor's."""
     return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
+
+
+def check_interval(device: torch.device) -> int:
+    """How many steps a loop should take between two looks at its results. They must not depend on it."""
+    return _CHECK_INTERVALS[device.type]
 
 
 def split_devices(device: Device) -> list[str]:

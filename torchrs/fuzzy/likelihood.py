@@ -60,7 +60,7 @@ class FuzzyMaximumLikelihood(GaussianClassifier):
         else:
             known = _checked(to_tensor(memberships, labels.device, torch.float64), len(labels), classes).T
         spans = samples.spans(classes)
-        log_priors = to_tensor(self.class_log_prior_, labels.device)
+        log_priors = self._log_priors(labels.device)
         gaussians = class_gaussians(samples, spans, self.shrinkage, known)
         updates = self.n_iter if memberships is None and self.fuzziness else 0
         for _ in range(updates):

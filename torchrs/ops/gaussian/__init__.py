@@ -1,4 +1,4 @@
-"""Densities and EM sums of a batch of Gaussian mixtures, without ever holding samples x components."""
+"""Factors, densities and EM sums of a batch of Gaussian mixtures, without ever holding samples x components."""
 
 from typing import NamedTuple
 
@@ -30,6 +30,12 @@ class Gaussians(NamedTuple):
         )
 
 
+def flat_gaussians(origins: Tensor) -> Gaussians:
+    """A mixture of one component at each of (batch, features) points, whose `moments` are plain sums about it."""
+    bounds = torch.arange(len(origins) + 1, device=origins.device)
+    return Gaussians(bounds, origins, torch.zeros_like(origins), origins.new_zeros(len(origins)))
+
+
 class Moments(NamedTuple):
     """Float64 sums over samples, weighted by each component's responsibility r."""
 
@@ -37,6 +43,21 @@ class Moments(NamedTuple):
     masses: Tensor  # (components,) sum of r
     shifts: Tensor  # (components, features) sum of r (x - mean)
     squares: Tensor  # (components, features, features) sum of r (x - mean) (x - mean)', or its diagonals
+
+
+def try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverses of the lower Cholesky factors of float64 (components, features, features) symmetric matrices.
+
+    The second result is a (components,) mask of those that are not positive definite, whose inverses are arbitrary.
+    """
+    return body(__name__, covariances.device).try_whiten(covariances.contiguous())
+
+
+def whiten_by_library(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    """`try_whiten` in PyTorch's own linear algebra, for the bodies."""
+    factors, faults = torch.linalg.cholesky_ex(covariances)
+    identity = torch.eye(factors.shape[1], dtype=factors.dtype, device=factors.device)
+    return torch.linalg.solve_triangular(factors, identity, upper=False), faults != 0
 
 
 def log_densities(samples: Tensor, gaussians: Gaussians) -> Tensor:
@@ -47,7 +68,19 @@ def log_densities(samples: Tensor, gaussians: Gaussians) -> Tensor:
     return out
 
 
-def moments(samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None = None) -> Moments:
+def longest_span(spans: Tensor) -> int:
+    """The most samples in any of (batch, 2) spans."""
+    return int(spans.diff().max())
+
+
+def moments(
+    samples: Tensor,
+    spans: Tensor,
+    gaussians: Gaussians,
+    full: bool,
+    weights: Tensor | None = None,
+    longest: int | None = None,
+) -> Moments:
     """The E-step of each mixture on its own samples, with the sums that the M-step needs.
 
     Terms are computed in the samples' dtype. They are taken about each component's own mean, so that nothing
@@ -59,6 +92,7 @@ def moments(samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, we
         gaussians: means must be exact in the samples' dtype.
         full: whether `squares` are matrices.
         weights: (batch, samples), or None for ones.
+        longest: at least the `longest_span`. Without it, the host waits for the device to find that.
     """
     likelihoods, sums = body(__name__, samples.device).moments(
         samples.contiguous(),
@@ -66,8 +100,8 @@ def moments(samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, we
         gaussians.to(samples.dtype),
         full,
         None if weights is None else weights.to(samples.dtype).contiguous(),
+        longest_span(spans) if longest is None else longest,
     )
     # The bodies append a 1 to x - mean, so the last row of the sums holds the shifts and the mass.
-    lower = sums[:, :-1, :-1]
-    squares = lower.tril() + lower.tril(-1).mT if full else lower[:, 0]
+    squares = sums[:, :-1, :-1] if full else sums[:, 0, :-1]
     return Moments(likelihoods, masses=sums[:, -1, -1], shifts=sums[:, -1, :-1], squares=squares)

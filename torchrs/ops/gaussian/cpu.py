@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrs.core.memory import table_budget
-from torchrs.ops.gaussian import Gaussians
+from torchrs.core.memory import large_empty, table_budget
+from torchrs.ops.gaussian import Gaussians, whiten_by_library
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, locate, measure_four, tile_width
 from torchrs.ops.simd import (
@@ -34,6 +34,59 @@ _BLOCK = 512
 _ROW = _BLOCK + 16
 _FARTHEST = 1e36
 _NEGLIGIBLE = 1e-18
+_HALVINGS = tuple((power, 2.0**power) for power in (64, 32, 16, 8, 4, 2, 1))
+# Larger matrices leave the cache, and LAPACK's blocked algorithms win.
+_WIDEST_FACTORED = 384
+_MATRICES_A_TASK = 4
+
+
+@inline
+def _combine(rows: Pointer, factors: Pointer, side: int, first: int, last: int) -> Vector:
+    """The sum of factors[k] rows[k] for k from `first` to before `last`, where both are columns of a matrix."""
+    a = b = c = d = zero = narrow(rows)
+    whole = last - (last - first) % 4
+    for at in range(first * side, whole * side, 4 * side):
+        a = a + load(rows, at, zero) * factors[at]
+        b = b + load(rows, at + side, zero) * factors[at + side]
+        c = c + load(rows, at + 2 * side, zero) * factors[at + 2 * side]
+        d = d + load(rows, at + 3 * side, zero) * factors[at + 3 * side]
+    for at in range(whole * side, last * side, side):
+        a = a + load(rows, at, zero) * factors[at]
+    return (a + b) + (c + d)
+
+
+@threaded
+def _whiten(thread: int, task: int, covariances: Any, side: int, out: Any, failed: Any, reals: Any) -> None:
+    """Gaussian elimination turns [C | I] into [U | W], where C = U'U and W is the inverse of U'."""
+    features = covariances.shape[1]
+    upper = pointer(reals, thread * reals.shape[1])
+    inverse = pointer(upper, features * side)
+    zero = narrow(upper)
+    lanes = width(zero)
+    for c in range(task * _MATRICES_A_TASK, min((task + 1) * _MATRICES_A_TASK, len(out))):
+        failed[c] = False
+        for i in range(features):
+            factors = pointer(upper, i)
+            row = pointer(upper, i * side)
+            diagonal_block = i - i % lanes
+            store(row, (features - 1) // lanes * lanes, zero)
+            for j in range(diagonal_block, features):
+                row[j] = covariances[c, i, j]
+            for j in range(diagonal_block, features, lanes):
+                store(row, j, load(row, j, zero) - _combine(pointer(upper, j), factors, side, 0, i))
+            failed[c] |= not row[i] > 0
+            scale = 1 / math.sqrt(row[i])
+            for j in range(diagonal_block, features, lanes):
+                store(row, j, load(row, j, zero) * scale)
+
+            row = pointer(inverse, i * side)
+            for j in range(0, i + 1, lanes):
+                store(row, j, _combine(pointer(inverse, j), factors, side, j, i) * -scale)
+            row[i] = scale
+            for j in range(i + 1):
+                out[c, i, j] = row[j]
+            for j in range(i + 1, features):
+                out[c, i, j] = 0
 
 
 @inline
@@ -78,12 +131,14 @@ def _mix(tile: Pointer, spare: Pointer, shares: Pointer, stride: int, gaussians:
 
 
 @inline
-def _add_log(highest: Vector, sums: Vector) -> Vector:
-    """highest + log(sums), for sums of at least 1."""
+def add_log(highest: Vector, sums: Vector, most_halvings: int) -> Vector:
+    """highest + log(sums), for sums from 1 to 4 ** most_halvings, which is a power of two up to 64."""
     # Halving brings the sums near 1, where the series of 2 atanh((s - 1) / (s + 1)) is short.
-    for power in (16, 8, 4, 2, 1):
-        large = fill(sums, (1 << power) / math.sqrt(2)) <= sums
-        sums = where(large, sums * (1 / (1 << power)), sums)
+    for power, factor in _HALVINGS:
+        if power > most_halvings:
+            continue
+        large = fill(sums, factor / math.sqrt(2)) <= sums
+        sums = where(large, sums * (1 / factor), sums)
         highest = where(large, highest + power * math.log(2), highest)
     ratio = (sums - 1.0) / (sums + 1.0)
     series = fill(sums, 0.0)
@@ -107,7 +162,7 @@ def _log_densities(
         fill_tile(tile, samples, start, filled)
         for b in range(batch):
             highest, sums = _mix(tile, spare, shares, lanes, (bounds, means, whiteners, offsets), b)
-            store(spare, 0, _add_log(highest, sums) if bounds[b + 1] - bounds[b] > 1 else highest)
+            store(spare, 0, add_log(highest, sums, 16) if bounds[b + 1] - bounds[b] > 1 else highest)
             for position in range(filled):
                 out[start + position, b] = spare[position]
 
@@ -216,6 +271,8 @@ def _moments(
     for at in range(features * _ROW, side * _ROW):
         rows[at] = 1
 
+    own_sums = out[split, bounds[b] : bounds[b + 1]]
+    own_sums[:] = 0
     likelihood = 0.0
     for start in range(spans[b, 0] + split * _BLOCK, spans[b, 1], splits * _BLOCK):
         length = min(_BLOCK, spans[b, 1] - start)
@@ -227,7 +284,7 @@ def _moments(
             store(spare, 0, zero)
             for position in range(filled):
                 spare[position] = weights[b, start + at + position] if len(weights) else 1
-            likelihood += total(_add_log(highest, sums) * load(spare, 0, zero))
+            likelihood += total(add_log(highest, sums, 16) * load(spare, 0, zero))
             scale = load(spare, 0, zero) / sums
             for k in range(size):
                 store(shares, k * _ROW + at, load(shares, k * _ROW + at, zero) * scale)
@@ -241,6 +298,11 @@ def _moments(
             elif kept:
                 _add_products(target, side, rows, own, kept, weighted)
     likelihoods[split, b] = likelihood
+    if height > 2:
+        for k in range(size):
+            for i in range(side):
+                for j in range(i):
+                    own_sums[k, j, i] = own_sums[k, i, j]
 
 
 def _padded(gaussians: Gaussians) -> Gaussians:
@@ -249,11 +311,26 @@ def _padded(gaussians: Gaussians) -> Gaussians:
     if whiteners.ndim == 2:
         return gaussians._replace(whiteners=whiteners[:, None])
     missing_rows = -whiteners.shape[1] % 4
+    if not missing_rows:
+        return gaussians
     return gaussians._replace(whiteners=torch.nn.functional.pad(whiteners, (0, 0, 0, missing_rows)))
 
 
 def _most_components(gaussians: Gaussians) -> int:
     return int(gaussians.bounds.diff().max())
+
+
+def try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    components, features, _ = covariances.shape
+    if features > _WIDEST_FACTORED:
+        return whiten_by_library(covariances)
+    out = large_empty(covariances.shape, torch.float64)
+    failed = out.new_empty(components, dtype=torch.bool)
+    # An odd number of cache lines a row spreads a column over all the cache's sets.
+    side = 8 * (-(-features // 8) | 1)
+    tasks = -(-components // _MATRICES_A_TASK)
+    _whiten(tasks, covariances, side, out, failed, scratch(tasks, 2 * features * side, torch.float64))
+    return out, failed
 
 
 def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
@@ -264,7 +341,7 @@ def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
 
 
 def moments(
-    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None
+    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None, longest: int
 ) -> tuple[Tensor, Tensor]:
     components, features = gaussians.means.shape
     batch = len(spans)
@@ -272,10 +349,10 @@ def moments(
     height = side if full else 2
     # Each split has its own sums, so that the result does not depend on which thread took it.
     wanted = -(-4 * torch.get_num_threads() // batch)
-    blocks = -(-int(spans.diff().max()) // _BLOCK)
+    blocks = -(-longest // _BLOCK)
     affordable = table_budget(samples.device) // (8 * components * height * side)
     splits = max(1, min(wanted, blocks, affordable))
-    out = samples.new_zeros(splits, components, height, side, dtype=torch.float64)
+    out = large_empty((splits, components, height, side), torch.float64)
     likelihoods = out.new_empty(splits, batch)
     room = (2 * side + 4 + _most_components(gaussians)) * _ROW + side * tile_width(samples)
     if weights is None:
@@ -284,4 +361,5 @@ def moments(
     tasks = batch * splits
     _moments(tasks, samples, spans, *_padded(gaussians), weights, likelihoods, out, scratch(tasks, room, samples.dtype))
     rows = features + 1 if full else 2
-    return likelihoods.sum(0), out.sum(0)[:, :rows, : features + 1]
+    sums = out.sum(0) if splits > 1 else out[0]
+    return likelihoods.sum(0), sums[:, :rows, : features + 1]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchrs.core.device import on_device
 from torchrs.core.memory import chunks, table_budget
-from torchrs.ops.gaussian import Gaussians
+from torchrs.ops.gaussian import Gaussians, whiten_by_library
 from torchrs.ops.pairwise.cuda import FEW_FEATURES, load_features, zero_sums
 
 _ROWS = 64
@@ -228,6 +228,10 @@ def _launch_score(samples: Tensor, spans: Tensor, gaussians: Gaussians, shares: 
         )  # fmt: skip
 
 
+def try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    return whiten_by_library(covariances)
+
+
 def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
     spans = gaussians.bounds.new_zeros(out.shape[1], 2)
     spans[:, 1].fill_(len(samples))
@@ -235,7 +239,7 @@ def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
 
 
 def moments(
-    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None
+    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None, longest: int
 ) -> tuple[Tensor, Tensor]:
     components, features = gaussians.means.shape
     batch = len(spans)
@@ -247,7 +251,7 @@ def moments(
     likelihoods = sums.new_zeros(batch)
     few = (features + 1) * (features + 2) // 2 * samples.itemsize <= _THREAD_BYTES
     columns = samples.T.contiguous() if few else samples
-    for chunk in chunks(int(spans.diff().max()), 24 * (components + batch), device):
+    for chunk in chunks(longest, 24 * (components + batch), device):
         length = chunk.stop - chunk.start
         # The chunk's start and stop, made on the device because a copy would make the host wait.
         ends = torch.arange(chunk.start, chunk.stop + 1, length, device=device)
@@ -272,4 +276,4 @@ def moments(
                 _sum_blocks[(components, blocks, splits)](*operands, features, full, _ROWS, side)
         likelihoods += densities.sum(0, dtype=torch.float64)
         sums += out.sum(0)
-    return likelihoods, sums
+    return likelihoods, sums.tril() + sums.tril(-1).mT if full else sums

@@ -1,11 +1,11 @@
-"""The proof of `log_densities` and `moments`: few and many features, with full and with diagonal covariances."""
+"""The proof of the mixture ops: few and many features, with full and with diagonal covariances."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from torchrs.ops.gaussian import Gaussians, log_densities, moments
+from torchrs.ops.gaussian import Gaussians, log_densities, moments, try_whiten
 from torchrs.ops.proof.claims import TOLERANCE, Claim, normal
 
 _SAMPLES = 131
@@ -20,6 +20,16 @@ def claims(device: torch.device) -> Iterator[Claim]:
     yield from _claims(device, torch.float64, features=3, full=False)
     yield from _claims(device, torch.float32, features=35, full=True)
     yield from _claims(device, torch.float64, features=35, full=False)
+    yield from _whitening_claims(device)
+
+
+def _whitening_claims(device: torch.device) -> Iterator[Claim]:
+    factors = np.tril(normal(np.random.default_rng(0), 3, 11, 11)) + 5 * np.eye(11)
+    covariances = factors @ factors.mT
+    covariances[1, -1, -1] = -1
+    whiteners, failed = try_whiten(torch.tensor(covariances, device=device))
+    yield Claim("the indefinite covariances", failed, [False, True, False])
+    yield Claim("the whiteners", whiteners[::2], np.linalg.inv(factors[::2]), TOLERANCE[torch.float64])
 
 
 def _claims(device: torch.device, dtype: torch.dtype, features: int, full: bool) -> Iterator[Claim]:
