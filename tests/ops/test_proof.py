@@ -40,7 +40,9 @@ def test_the_interpreter_passes_through_every_kernel_without_numba(interpreter, 
     launch = GridExecutor.__call__
 
     def recording(self, *arguments, **named):
-        launched.add(self.fn.__name__)
+        # A body may also call another op.
+        if self.fn.__module__ == f"torchrs.ops.{op}.cuda":
+            launched.add(self.fn.__name__)
         return launch(self, *arguments, **named)
 
     monkeypatch.setattr(GridExecutor, "__call__", recording)
@@ -61,10 +63,15 @@ def test_the_proof_reaches_the_tiles_that_a_map_takes():
 
 # A function of a body, and where to find one of its outputs, given its arguments and its result.
 OUTPUTS = {
+    "c-means sums": ("c_means", "c_means_sums", lambda arguments, _: arguments[-1]),
     "champions": ("champion", "champion", lambda arguments, _: arguments[-2]),
     "unbeaten": ("champion", "champion", lambda arguments, _: arguments[-1]),
     "duel decisions": ("duel", "duel", lambda arguments, _: arguments[-2]),
     "duel convergence": ("duel", "duel", lambda arguments, _: arguments[-1]),
+    "n log n": ("families", "sums_of_n_log_n", lambda arguments, _: arguments[-1]),
+    "evidence": ("families", "log_evidence", lambda arguments, _: arguments[-1]),
+    "whiteners": ("gaussian", "try_whiten", lambda _, result: result[0]),
+    "indefinite": ("gaussian", "try_whiten", lambda _, result: result[1]),
     "densities": ("gaussian", "log_densities", lambda arguments, _: arguments[-1]),
     "likelihoods": ("gaussian", "moments", lambda _, result: result[0]),
     "masses": ("gaussian", "moments", lambda _, result: result[1]),
@@ -83,6 +90,7 @@ OUTPUTS = {
     "pivot sums": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-2]),
     "nearest pivots": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-1]),
     "potts": ("potts", "potts_update", lambda arguments, _: arguments[0]),
+    "projected": ("projection", "projection", lambda arguments, _: arguments[-1]),
     "beta": ("smo", "smo", lambda arguments, _: arguments[5]),
     "residuals": ("smo", "smo", lambda arguments, _: arguments[6]),
     "winners": ("softmax", "softmax", lambda _, result: result[0]),

@@ -11,13 +11,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, column_or_1d
 from torch import Tensor
 
-from torchrs.core.arrays import Array, centred, like, matmul, to_numpy, to_tensor
+from torchrs.core.arrays import Array, like, to_numpy, to_tensor
 from torchrs.core.device import Device
-from torchrs.core.errors import TorchrsError, check_number
+from torchrs.core.errors import TorchrsError, check_number, check_shape
+from torchrs.filters.axes import leading_axes
 from torchrs.filters.base import FeatureStep
 from torchrs.filters.chips import Chip, spectra
-from torchrs.filters.components import principal_axes, project, shared_deviation
+from torchrs.filters.components import project, shared_deviation
 from torchrs.filters.separability import class_numbers, forward_selection
+from torchrs.ops.projection import projection
 
 
 class SpectralStep(TransformerMixin, FeatureStep):
@@ -92,8 +94,9 @@ class PCA(SpectralStep):
         is_share = isinstance(self.n_components, float) and 0 < self.n_components < 1
         if not is_share:
             check_number("n_components, unless it is a share below 1,", self.n_components, 1, whole=True)
-        mean, axes, variances = (to_numpy(part) for part in principal_axes(samples, bool(self.standardise)))
-        shares = variances / (variances.sum() or 1)
+        most = samples.shape[1] if is_share else int(self.n_components)
+        mean, axes, variances, total_variance = leading_axes(samples, most, bool(self.standardise))
+        shares = variances / (total_variance or 1)
         wanted = np.searchsorted(shares.cumsum(), self.n_components, "right") + 1 if is_share else self.n_components
         kept = int(min(wanted, *samples.shape))
         self.n_components_ = kept
@@ -102,16 +105,30 @@ class PCA(SpectralStep):
         self.explained_variance_ = variances[:kept]
         self.explained_variance_ratio_ = shares[:kept]
 
-    def _reduce(self, samples: Tensor) -> Tensor:
+    def _operands(self, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+        """The centre, axes and offsets of `projection`."""
+        check_shape("mean_", self.mean_, (self.n_features_in_,))
+        check_shape("components_", self.components_, (self.n_components_, self.n_features_in_))
         # The samples are centred on the mean in float32, and the offsets make up for its rounding.
         centre = self.mean_.astype(np.float32)
-        offsets = to_tensor((centre - self.mean_) @ self.components_.T, samples.device, samples.dtype)
-        axes = to_tensor(self.components_.T, samples.device, samples.dtype)
-        return matmul(centred(samples, centre, samples.dtype), axes).add_(offsets)
+        offsets = (centre - self.mean_) @ self.components_.T
+        return [to_tensor(part, device, dtype).contiguous() for part in (centre, self.components_.T, offsets)]
+
+    def _reduce(self, samples: Tensor) -> Tensor:
+        key = samples.device, samples.dtype
+        centre, axes, offsets = self._derived(key, lambda: self._operands(*key))
+        check_shape("mean_", centre, samples.shape[1:])
+        return projection(samples, centre, axes, offsets)
+
+    def _row_bytes(self) -> int:
+        return 8 * self.n_components_
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
-        offsets = -self.components_ @ self.mean_
-        return project(image, valid, np.column_stack([self.components_, offsets]))
+        def build() -> Tensor:
+            offsets = -self.components_ @ self.mean_
+            return to_tensor(np.column_stack([self.components_, offsets]), image.device)
+
+        return project(image, valid, self._derived(image.device, build))
 
     def scales(self, deviations: np.ndarray, others: int) -> np.ndarray:
         return shared_deviation(deviations, len(deviations))
@@ -149,11 +166,14 @@ class BandSelector(SpectralStep):
         self.bands_ = to_numpy(chosen.bands)
         self.distances_ = to_numpy(chosen.distances)
 
+    def _bands(self, device: torch.device) -> Tensor:
+        return self._derived(device, lambda: to_tensor(self.bands_, device, torch.int64))
+
     def _reduce(self, samples: Tensor) -> Tensor:
-        return samples[:, to_tensor(self.bands_, samples.device, torch.int64)]
+        return samples[:, self._bands(samples.device)]
 
     def apply(self, image: Tensor, valid: Tensor) -> Tensor:
-        return image[to_tensor(self.bands_, image.device, torch.int64)]
+        return image[self._bands(image.device)]
 
     def feature_names(self, input_names: Sequence[str]) -> list[str]:
         return [input_names[band] for band in self.bands_]

@@ -18,16 +18,16 @@ from torchrs.core.arrays import (
     find_centre,
     first_highest,
     like,
-    matmul,
     to_features,
     to_numpy,
     to_tensor,
 )
-from torchrs.core.device import Device
+from torchrs.core.device import Device, check_interval
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
 from torchrs.core.estimator import Labeller, Prediction, Tags, favour_winners
 from torchrs.core.limits import MAX_CLASSES
 from torchrs.core.memory import chunks
+from torchrs.ops.c_means import c_means_sums, memberships
 from torchrs.ops.pairwise import pairwise
 
 # What m="auto" tries in turn. In many dimensions, the usual 2 draws all the centres to the mean.
@@ -38,69 +38,46 @@ _START_SAMPLES = 10_000
 # n_clusters="auto" compares its counts on so many samples, with runs that end at this `tol`.
 _SEARCH_SAMPLES = 4000
 _SEARCH_TOL = 1e-3
-# A step passes over each chunk several times, so on a CPU it should stay in the cache.
-_CPU_BYTES = 2 << 20
 
 
 class Partition(NamedTuple):
-    """Where c-means stopped. The sums are those of its last step."""
+    """Where one run of c-means stopped."""
 
     centres: Tensor  # (clusters, features) float64
-    costs: Tensor  # (clusters,) sums of u^m d^2
-    masses: Tensor  # (clusters,) sums of u^m
+    cost: float  # the sum of u^m d^2 at its last step
     steps: int
     converged: bool
-
-    def collapsed(self) -> bool:
-        """Whether any two centres have all but merged."""
-        squared_radii = self.costs / self.masses.clamp(min=1e-300)
-        smaller = squared_radii.minimum(squared_radii[:, None])
-        close = pairwise(self.centres, self.centres) <= _COLLAPSED**2 * smaller
-        return bool(close.triu(1).any())
+    collapsed: bool  # whether any two centres have all but merged
 
 
-def memberships(distances: Tensor, m: float) -> Tensor:
-    """u, in proportion to d^(-2 / (m - 1)), from squared distances (clusters, samples).
+# With few samples the time goes into the calls themselves, and this mode makes them cheaper.
+@torch.inference_mode()
+def c_means(samples: Tensor, starts: Tensor, m: float, max_iter: int, least_move: float) -> list[Partition]:
+    """Alternate memberships and means on centred float32 samples, from each of (runs, clusters, features) starts.
 
-    Ratios to the nearest centre cannot overflow, and a sample that lies on a centre belongs to it alone.
+    The runs take their steps together. One in which no centre moves by `least_move` keeps its sums from then on.
     """
-    distances = distances.clamp(min=torch.finfo(distances.dtype).tiny)
-    ratios = torch.div(distances.amin(0), distances, out=distances)
-    if m != 2:
-        ratios = _power(ratios, 1 / (m - 1))
-    return ratios.div_(ratios.sum(0))
-
-
-def _power(shares: Tensor, exponent: float) -> Tensor:
-    """In place. Logs are several times as fast as `pow`, and the floor keeps out slow subnormal numbers."""
-    if exponent == 2:
-        return shares.square_()
-    return shares.log_().mul_(exponent).clamp_(min=-70).exp_()
-
-
-def c_means(samples: Tensor, centres: Tensor, m: float, max_iter: int, least_move: float) -> Partition:
-    """Alternate memberships and means on centred float32 samples, until no centre moves by `least_move`."""
-    budget = _CPU_BYTES if samples.device.type == "cpu" else None
-    sample_bytes = 4 * samples.shape[1] + 12 * len(centres)
-    parts = [samples[chunk] for chunk in chunks(len(samples), sample_bytes, samples.device, budget)]
-    centres = centres.double()
-    steps = 0
-    converged = False
-    while steps < max_iter and not converged:
-        sums = torch.zeros_like(centres)
-        single = centres.float()
-        costs, masses = centres.new_zeros(2, len(centres))
-        for part in parts:
-            distances = pairwise(single, part)
-            weights = _power(memberships(distances, m), m)
-            sums += matmul(weights, part)
-            masses += weights.sum(1)
-            costs += distances.mul_(weights).sum(1)
-        moved = (sums / masses[:, None]).where(masses[:, None] > 0, centres)
-        converged = bool(torch.linalg.vector_norm(moved - centres, dim=1).max() < least_move)
+    runs, clusters, features = starts.shape
+    centres = starts.double()
+    sums = centres.new_empty(runs, clusters, features + 2)
+    weighted, masses, costs = sums.split([features, 1, 1], 2)
+    going = sums.new_ones(runs, dtype=torch.bool)
+    steps = sums.new_zeros(runs, dtype=torch.int64)
+    interval = check_interval(samples.device)
+    for step in range(1, max_iter + 1):
+        c_means_sums(samples, centres, m, going, sums)
+        steps += going
+        moved = weighted / masses
+        going = torch.linalg.vector_norm(moved - centres, dim=2).amax(1) >= least_move
         centres = moved
-        steps = steps + 1
-    return Partition(centres, costs, masses, steps, converged)
+        if step % interval == 0 and not going.any():
+            break
+    squared_radii = costs / masses
+    smaller = squared_radii.minimum(squared_radii.mT)
+    apart = torch.cdist(centres, centres, compute_mode="donot_use_mm_for_euclid_dist")
+    collapsed = (apart.square() <= _COLLAPSED**2 * smaller).triu(1).any((1, 2))
+    results = (part.tolist() for part in (costs.sum((1, 2)), steps, ~going, collapsed))
+    return [Partition(*run) for run in zip(centres, *results, strict=True)]
 
 
 def wb_index(samples: Tensor, centres: Tensor) -> float:
@@ -181,22 +158,22 @@ class FuzzyCMeans(ClusterMixin, Labeller):
             few = samples[to_tensor(random.randint(len(samples), size=_START_SAMPLES), samples.device)]
         self.validity_: dict[int, float] = {}
         if not isinstance(self.init, str):
-            starts = [centred(self._given_start(features), centre, torch.float64) / spread]
+            starts = centred(self._given_start(features), centre, torch.float64)[None] / spread
             few = samples
         elif self.n_clusters == "auto":
-            starts = [self._choose_centres(few, random)]
+            starts = self._choose_centres(few, random)[None]
         else:
             starts = self._random_starts(few, int(self.n_clusters), random)
         best, self.m_ = self._best_run(few, starts, self.tol)
         if few is not samples:
-            best = c_means(samples, best.centres, self.m_, self.max_iter, self.tol)
+            (best,) = c_means(samples, best.centres[None], self.m_, self.max_iter, self.tol)
         self._warn(best)
 
         centres = best.centres
         if isinstance(self.init, str):
             centres = centres[centres.sum(1).argsort()]
         self.cluster_centers_ = to_numpy(centres * spread + centre)
-        self.objective_ = float(best.costs.sum()) * spread**2
+        self.objective_ = best.cost * spread**2
         self.n_iter_ = best.steps
         parts = chunks(len(features), 8 * features.shape[1] + self._row_bytes(), features.device)
         self.labels_ = to_numpy(torch.cat([self._classify(features[part], False).winners for part in parts]))
@@ -227,26 +204,26 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         least = math.inf
         for count in range(2, most + 1):
             run, _ = self._best_run(samples, self._random_starts(samples, count, random), _SEARCH_TOL)
-            index = math.inf if run.collapsed() else wb_index(samples, run.centres)
+            index = math.inf if run.collapsed else wb_index(samples, run.centres)
             self.validity_[count] = index
             if index < least:
                 best, least = run.centres, index
         return best
 
-    def _best_run(self, samples: Tensor, starts: list[Tensor], tol: float) -> tuple[Partition, float]:
+    def _best_run(self, samples: Tensor, starts: Tensor, tol: float) -> tuple[Partition, float]:
         """The run of least cost and its fuzzifier, which is the first to keep the centres apart."""
         fuzzifiers = _FUZZIFIERS if self.m == "auto" else (float(self.m),)
         for m in fuzzifiers:
-            runs = (c_means(samples, start, m, self.max_iter, tol) for start in starts)
-            best = min(runs, key=lambda run: (run.collapsed(), float(run.costs.sum())))
-            if not best.collapsed():
+            runs = c_means(samples, starts, m, self.max_iter, tol)
+            best = min(runs, key=lambda run: (run.collapsed, run.cost))
+            if not best.collapsed:
                 break
         return best, m
 
-    def _random_starts(self, samples: Tensor, count: int, random: np.random.RandomState) -> list[Tensor]:
+    def _random_starts(self, samples: Tensor, count: int, random: np.random.RandomState) -> Tensor:
         on_host = to_numpy(samples)
         starts = [kmeans_plusplus(on_host, count, random_state=random)[0] for _ in range(self.n_init)]
-        return [to_tensor(centres, samples.device) for centres in starts]
+        return to_tensor(np.stack(starts), samples.device)
 
     def _count(self, centres: Array) -> int:
         """How many centres there should be."""
@@ -260,7 +237,7 @@ class FuzzyCMeans(ClusterMixin, Labeller):
         return start
 
     def _warn(self, result: Partition) -> None:
-        if result.collapsed():
+        if result.collapsed:
             message = "Some fuzzy c-means centres collapsed onto each other. Lower m, or ask for fewer clusters."
         elif self.tol and not result.converged:
             message = f"Fuzzy c-means did not converge in {self.max_iter:,} steps. Raise max_iter or tol."
@@ -271,12 +248,17 @@ class FuzzyCMeans(ClusterMixin, Labeller):
     def _row_bytes(self) -> int:
         return 64 + 32 * len(self.cluster_centers_)
 
-    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+    def _centres(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """An origin among the centres, and the float32 centres less that."""
         shape = (self._count(self.cluster_centers_), self.n_features_in_)
         check_shape("cluster_centers_", self.cluster_centers_, shape)
-        centres = to_tensor(self.cluster_centers_, features.device)
+        centres = to_tensor(self.cluster_centers_, device)
         origin = find_centre(centres)
-        distances = pairwise(centred(centres, origin, torch.float32), centred(features, origin, torch.float32))
+        return origin, centred(centres, origin, torch.float32)
+
+    def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
+        origin, centres = self._derived(features.device, lambda: self._centres(features.device))
+        distances = pairwise(centres, centred(features, origin, torch.float32))
         winners = first_highest(-distances)
         if not probabilities:
             return Prediction(winners)
