@@ -61,3 +61,17 @@ def test_an_image_gives_what_its_table_of_pixels_gives(step):
 def test_bad_input(step, y, message):
     with pytest.raises(TorchrsError, match=message):
         step.fit(np.eye(6), y)
+
+
+@pytest.mark.parametrize("fall", [0.8, 0.3], ids=["gently", "beyond float32"])
+def test_pca_of_many_uncentred_sixteen_bit_bands(device, fall):
+    random = np.random.default_rng(0)
+    axes = np.linalg.qr(random.normal(size=(120, 120)))[0]
+    X = (45_000 + (random.normal(size=(20_000, 120)) * 6000 * fall ** np.arange(120)) @ axes).astype(np.uint16)
+    theirs = sklearn.decomposition.PCA(8, svd_solver="full").fit(X.astype(float))
+    ours = PCA(8, device=device).fit(X)
+    np.testing.assert_allclose(ours.mean_, theirs.mean_, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-6)
+    np.testing.assert_allclose(ours.explained_variance_ratio_, theirs.explained_variance_ratio_, rtol=1e-6)
+    np.testing.assert_allclose(ours.components_, theirs.components_, atol=1e-6)
+    np.testing.assert_allclose(ours.transform(X), theirs.transform(X.astype(float)), atol=0.03)

@@ -11,6 +11,7 @@ from support import blobs, saved_and_loaded
 
 from torchrs.core.errors import TorchrsError
 from torchrs.fuzzy import FuzzyCMeans
+from torchrs.fuzzy.cmeans import c_means
 
 
 @pytest.mark.filterwarnings("ignore:Some fuzzy c-means centres collapsed")
@@ -123,3 +124,16 @@ def test_tensors_and_saving(device):
 def test_bad_parameters_are_named(parameters):
     with pytest.raises(TorchrsError, match=rf"\b{next(iter(parameters))}\b"):
         FuzzyCMeans(**parameters).fit(blobs()[0])
+
+
+@pytest.mark.parametrize("m", [2, 1.4])
+def test_each_run_of_a_batch_ends_as_it_would_alone(device, m):
+    samples = torch.tensor(blobs(9000, classes=5, spread=0.5)[0], device=device)
+    starts = samples[:24].view(4, 6, -1)
+    together = c_means(samples, starts, m, 300, 1e-3)
+    assert len({run.steps for run in together}) > 1
+    for start, run in zip(starts, together, strict=True):
+        (alone,) = c_means(samples, start[None], m, 300, 1e-3)
+        assert run.converged
+        assert (run.steps, run.collapsed) == (alone.steps, alone.collapsed)
+        torch.testing.assert_close((run.centres, run.cost), (alone.centres, alone.cost))

@@ -44,6 +44,7 @@ JOBS = {
     "Gaussians": lambda n: classify(bayes.MaximumLikelihood(), classes=n),
     "mixtures": lambda n: classify(bayes.GMMNBC(1, ridge=0), classes=n),
     "restarts": lambda n: classify(bayes.GaussianMixture(2, n_init=n, tol=1, init_params="k-means++")),
+    "c-means starts": lambda n: classify(fuzzy.FuzzyCMeans(2, m=2, n_init=n, max_iter=10, tol=0)),
     "binned features": lambda n: classify(bayes.NaiveBayes(), features=n),
     "tree edges": lambda n: classify(bayes.TAN(), features=n),
     "fuzzy terms": lambda n: classify(fuzzy.FuzzyRules(2), features=n),

@@ -17,6 +17,7 @@ from torchrs.bayes.likelihood import class_spans, class_statistics, find_scatter
 from torchrs.bayes.starts import K_MEANS_MOVES, nearest_statistics, spread_means
 from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.memory import chunks, table_budget
+from torchrs.ops.gaussian import longest_span
 
 _MAX_ITER = 100
 _TOL = 3e-3
@@ -156,7 +157,7 @@ def _seeds(
     most = max(own[-1].size for own in trials)
     if most > 1 and len(choices.sizes) > 1:
         # Unlike the largest trial, this is the same for any group, and so then are the random numbers.
-        most = min(choices.sizes[-1], _SEARCH_SAMPLES // _LEAST_SAMPLES)
+        most = min(choices.sizes[-1], longest_span(training) // _LEAST_SAMPLES)
     spans = training.repeat_interleave(choices.starts, 0)
     means = spread_means(samples, spans, spans.new_full((len(spans),), most), random, copies=groups)
     return means.view(len(training), choices.starts, most, -1)
@@ -213,28 +214,31 @@ def _best_mixtures(
     """Fit every trial with every ridge, and keep the best on its held-out span for each problem, and then ridge."""
     device = training.device
     most_components = max(sum(trial.size for trial in own) for own in trials)
-    problem_bytes = 8 * classes.statistics.sums.squares[0].nbytes * most_components * len(ridges)
+    ridge_bytes = 8 * classes.statistics.sums.squares[0].nbytes * most_components
     parts = []
-    for chunk in chunks(len(trials), problem_bytes, device):
+    for chunk in chunks(len(trials), ridge_bytes * len(ridges), device):
         table = to_tensor(np.array([trial for own in trials[chunk] for trial in own]), device)
         owners, sizes, starts = table.T.contiguous()
         means = seeds[owners, starts][torch.arange(seeds.shape[2], device=device) < sizes[:, None]]
         # k-means knows no ridge, so all the ridges go on from the same sums.
         statistics = nearest_statistics(samples, training[owners], sizes, means, classes.model.full, K_MEANS_MOVES)
-        statistics = statistics.select(torch.arange(len(means), device=device).repeat(len(ridges)))
-        problems = owners.repeat(len(ridges))
-        model = classes.ridged(problems, ridges.repeat_interleave(len(owners)))
-        mixtures = maximise(sizes.repeat(len(ridges)), statistics, model)
-        _improve(samples, training[problems], mixtures, model)
-
-        scores = ridges.new_zeros(len(problems))
-        if any(len(own) > 1 for own in trials[chunk]):
-            # A small price on each component keeps the luck of a few held-out samples from adding one.
-            scores = log_likelihoods(samples, held_out[problems], mixtures) - _PRICE * mixtures.sizes
         is_own = owners == torch.arange(chunk.start, chunk.stop, device=device)[:, None, None]
-        best_trials = scores.view(len(ridges), -1).where(is_own, -math.inf).argmax(2)
-        first_trials = len(owners) * torch.arange(len(ridges), device=device)
-        parts.append(mixtures.select((first_trials + best_trials).flatten()))
+        has_rivals = len(owners) > len(is_own)
+        # The ridges are split only where a chunk is a single problem, so the results stay in order.
+        for some in chunks(len(ridges), ridge_bytes, device):
+            count = some.stop - some.start
+            problems = owners.repeat(count)
+            model = classes.ridged(problems, ridges[some].repeat_interleave(len(owners)))
+            components = torch.arange(len(means), device=device).repeat(count)
+            mixtures = maximise(sizes.repeat(count), statistics.select(components), model)
+            _improve(samples, training[problems], mixtures, model)
+            scores = ridges.new_zeros(len(problems))
+            if has_rivals:
+                # A small price on each component keeps the luck of a few held-out samples from adding one.
+                scores = log_likelihoods(samples, held_out[problems], mixtures) - _PRICE * mixtures.sizes
+            best_trials = scores.view(count, -1).where(is_own, -math.inf).argmax(2)
+            first_trials = len(owners) * torch.arange(count, device=device)
+            parts.append(mixtures.select((first_trials + best_trials).flatten()))
     return join(parts)
 
 

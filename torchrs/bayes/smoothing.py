@@ -53,7 +53,7 @@ class Smoother(Estimator):
         given = given if given.is_floating_point() else given.float()
         shares = given.float().where(mask, 0)
         totals = shares.sum(0).where(mask, 1)
-        if not (shares.min() >= 0) & (totals.isfinite() & (totals > 0)).all():
+        if not (shares.min() >= 0 and (totals.isfinite() & (totals > 0)).all()):
             raise TorchrsError(
                 "probabilities must be finite, not negative and not all zero at a pixel. Mark nodata with `valid`."
             )

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import torch
 from torch import Tensor
 
-from torchrs.core.arrays import to_numpy, to_tensor
+from torchrs.core.arrays import find_centre, to_numpy, to_tensor
 from torchrs.core.memory import chunks
 from torchrs.ops.gaussian import flat_gaussians, moments
 
@@ -14,6 +15,8 @@ from torchrs.ops.gaussian import flat_gaussians, moments
 _MANY_FEATURES = 32
 # Chunks that stay in a CPU's cache between their conversion and their sums.
 _CPU_BYTES = 8 << 20
+# Float32 terms, added up in float64, err by about 1e-8 of the first variance. They serve axes with this share of it.
+_LEAST_FLOAT32_SHARE = 1e-4
 
 
 class Axes(NamedTuple):
@@ -27,15 +30,27 @@ class Axes(NamedTuple):
 
 def leading_axes(samples: Tensor, most: int, standardise: bool) -> Axes:
     """Up to `most` axes of (samples, features). With `standardise` they are those of the correlation matrix."""
-    mean, covariance = _mean_and_covariance(samples)
+    has_few_of_many = samples.shape[1] >= _MANY_FEATURES and _are_few(most, samples.shape[1])
+    if has_few_of_many and samples.dtype == torch.float32 and not standardise:
+        found = _solve(*_mean_and_covariance(samples, find_centre(samples)), most, standardise)
+        if found.variances[-1] > _LEAST_FLOAT32_SHARE * found.variances[0]:
+            return found
+    return _solve(*_mean_and_covariance(samples, samples[0].double()), most, standardise)
+
+
+def _are_few(axes: int, features: int) -> bool:
+    """Whether it pays to solve for only so many axes."""
+    return 4 * axes < features
+
+
+def _solve(mean: np.ndarray, covariance: np.ndarray, most: int, standardise: bool) -> Axes:
     features = len(mean)
     scale = np.ones(features)
     if standardise:
         deviations = np.sqrt(covariance.diagonal().clip(0))
         scale = np.where(deviations > 0, deviations, 1)
         covariance = covariance / scale / scale[:, None]
-    # Solving for only some axes pays where they are few.
-    if 4 * most < features:
+    if _are_few(most, features):
         variances, vectors = scipy.linalg.eigh(covariance, subset_by_index=(features - most, features - 1))
     else:
         variances, vectors = np.linalg.eigh(covariance)
@@ -46,15 +61,14 @@ def leading_axes(samples: Tensor, most: int, standardise: bool) -> Axes:
     return Axes(mean, np.ascontiguousarray(axes), np.maximum(variances[::-1][:most], 0), float(covariance.trace()))
 
 
-def _mean_and_covariance(samples: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Sums are in float64 and about the first sample, so that an offset in the values costs no digits."""
+def _mean_and_covariance(samples: Tensor, origin: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Terms have the dtype of `origin`, and are taken about it, so that an offset in the values costs no digits."""
     count, features = samples.shape
-    origin = samples[0].double()
     budget = _CPU_BYTES if samples.is_cpu else None
     sums = np.zeros(features)
     products = np.zeros((features, features))
-    for chunk in chunks(count, 8 * features, samples.device, budget):
-        own_sums, own_products = _sums_about(origin, samples[chunk].double())
+    for chunk in chunks(count, origin.nbytes, samples.device, budget):
+        own_sums, own_products = _sums_about(origin, samples[chunk].to(origin.dtype))
         sums += to_numpy(own_sums)
         products += to_numpy(own_products)
     shift = sums / count

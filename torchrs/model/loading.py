@@ -1,12 +1,17 @@
 """Opening a model file, and checking that its parts agree. A checksum shows only that it is as it was written."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import safetensors
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
+from torchrs.core.arrays import to_tensor
+from torchrs.core.device import Device, resolve_device, split_devices
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Labeller
 from torchrs.core.files import PathLike
@@ -20,10 +25,17 @@ from torchrs.raster.legend import MAX_CODE
 # What Python, NumPy and PyTorch raise for a wrong type, shape or index.
 _SYMPTOMS = ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 _SIDE = 4
+# How the names of PyTorch's functions that take indices begin.
+_INDEXING = ("__getitem__", "__setitem__", "gather", "index_", "put", "repeat_interleave", "scatter", "take")
+_INDEX_TYPES = torch.int32, torch.int64
 
 
-def load(path: PathLike) -> Model:
-    """Open a model file. Nothing in it is run as code."""
+def load(path: PathLike, *, device: Device = "auto") -> Model:
+    """Open a model file. Nothing in it is run as code.
+
+    The model is tried on a few pixels on `device`, so that only the kernels which will be used are compiled. It is not
+    tied to that device. With "cpu", no GPU is started.
+    """
     if not isinstance(path, str | os.PathLike):
         raise TorchrsError(f"Give a model from torchrs.train or the path of its file, not a {type(path).__name__}.")
     try:
@@ -34,16 +46,19 @@ def load(path: PathLike) -> Model:
         raise TorchrsError(f"Cannot read the model {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise TorchrsError(f"{path} is not a torchrs model, or is damaged ({error}).") from error
-    _check(model, path)
+    _check(model, path, resolve_device(split_devices(device)[0]))
     return model
 
 
-def _check(model: Model, path: PathLike) -> None:
+def _check(model: Model, path: PathLike, device: torch.device) -> None:
     """Refuse a model whose parts contradict each other, or that cannot describe itself and classify a few pixels."""
     try:
         _check_parts(model)
         model.summary()
-        _rehearse(model)
+        with _IndicesTriedOnHost():
+            _rehearse(model, device)
+    except torch.OutOfMemoryError as error:
+        raise TorchrsError(f"Cannot use {path}, because {device} is out of memory. Use another device.") from error
     except TorchrsError as error:
         raise TorchrsError(f"Cannot use {path}. {error}") from error
     except _SYMPTOMS as error:
@@ -96,13 +111,44 @@ def _check_parts(model: Model) -> None:
         _require(len(context.certain) in (0, len(model.codes)), "The context's certain classes")
 
 
-def _rehearse(model: Model) -> None:
-    """On the CPU, where a wrong index raises an exception. On a GPU it would spoil the rest of the process."""
+class _IndicesTriedOnHost(TorchFunctionMode):
+    """Runs each indexing of a GPU's tensors on copies on the host first.
+
+    There a wrong index raises an exception. On the GPU it would spoil the rest of the process.
+    """
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        is_indexing = getattr(function, "__name__", "").startswith(_INDEXING)
+        if is_indexing and _holds_gpu_indices([*args, *kwargs.values()]):
+            function(*_on_host(args), **{name: _on_host(value) for name, value in kwargs.items()})
+        return function(*args, **kwargs)
+
+
+def _holds_gpu_indices(values: list[Any]) -> bool:
+    """Whether some arguments hold a tensor on a GPU, and what may be a list of indices, wherever that is."""
+    parts = [part for value in values for part in (value if isinstance(value, tuple) else [value])]
+    tensors = [part for part in parts if isinstance(part, Tensor)]
+    has_host_indices = any(isinstance(part, list | np.ndarray) for part in parts)
+    has_indices = has_host_indices or any(tensor.dtype in _INDEX_TYPES for tensor in tensors)
+    return has_indices and any(tensor.is_cuda for tensor in tensors)
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        parts = [_on_host(part) for part in value]
+        return tuple(parts) if isinstance(value, tuple) else parts
+    return value.to("cpu", copy=True) if isinstance(value, Tensor) else value
+
+
+def _rehearse(model: Model, device: torch.device) -> None:
     bands = model.bands
     pipeline = model.pipeline
     _require(isinstance(pipeline.estimator, Labeller) and 0 <= pipeline.stack.halo < 10_000, "The steps")
     values = np.random.default_rng(0).normal(bands.mean, bands.deviation, (_SIDE, _SIDE, len(bands.mean)))
-    image = torch.from_numpy(values).float().permute(2, 0, 1).contiguous()
+    image = to_tensor(values, device, torch.float32).permute(2, 0, 1).contiguous()
     valid = torch.ones_like(image[0], dtype=torch.bool)
     found = pipeline.classify(pipeline.stack.rehearse(image, valid).flatten(1).T, probabilities=True)
     shares = found.probabilities

@@ -11,6 +11,7 @@ from torchrs.ops.gaussian import Gaussians, whiten_by_library
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, locate, measure_four, tile_width
 from torchrs.ops.simd import (
+    TARGET_FEATURES,
     Pointer,
     Vector,
     count,
@@ -37,7 +38,10 @@ _NEGLIGIBLE = 1e-18
 _HALVINGS = tuple((power, 2.0**power) for power in (64, 32, 16, 8, 4, 2, 1))
 # Larger matrices leave the cache, and LAPACK's blocked algorithms win.
 _WIDEST_FACTORED = 384
-_MATRICES_A_TASK = 4
+# A task takes as many matrices as make up this cube of their side, which is worth waking a thread for.
+_TASK_VOLUME = 1 << 18
+# Only AVX-512 has the registers for sixteen narrow sums.
+_HOLDS_SIXTEEN = "+avx512f" in TARGET_FEATURES
 
 
 @inline
@@ -55,23 +59,36 @@ def _combine(rows: Pointer, factors: Pointer, side: int, first: int, last: int) 
     return (a + b) + (c + d)
 
 
+@inline
+def _copy(target: Pointer, source: Pointer, length: int) -> None:
+    zero = narrow(source)
+    whole = length - length % width(zero)
+    for at in range(0, whole, width(zero)):
+        store(target, at, load(source, at, zero))
+    for at in range(whole, length):
+        target[at] = source[at]
+
+
 @threaded
-def _whiten(thread: int, task: int, covariances: Any, side: int, out: Any, failed: Any, reals: Any) -> None:
+def _whiten(thread: int, task: int, covariances: Any, side: int, each: int, out: Any, failed: Any, reals: Any) -> None:
     """Gaussian elimination turns [C | I] into [U | W], where C = U'U and W is the inverse of U'."""
     features = covariances.shape[1]
     upper = pointer(reals, thread * reals.shape[1])
     inverse = pointer(upper, features * side)
     zero = narrow(upper)
     lanes = width(zero)
-    for c in range(task * _MATRICES_A_TASK, min((task + 1) * _MATRICES_A_TASK, len(out))):
+    for c in range(task * each, min((task + 1) * each, len(out))):
         failed[c] = False
         for i in range(features):
             factors = pointer(upper, i)
             row = pointer(upper, i * side)
             diagonal_block = i - i % lanes
             store(row, (features - 1) // lanes * lanes, zero)
-            for j in range(diagonal_block, features):
-                row[j] = covariances[c, i, j]
+            _copy(
+                pointer(row, diagonal_block),
+                pointer(covariances, (c * features + i) * features + diagonal_block),
+                features - diagonal_block,
+            )
             for j in range(diagonal_block, features, lanes):
                 store(row, j, load(row, j, zero) - _combine(pointer(upper, j), factors, side, 0, i))
             failed[c] |= not row[i] > 0
@@ -83,10 +100,10 @@ def _whiten(thread: int, task: int, covariances: Any, side: int, out: Any, faile
             for j in range(0, i + 1, lanes):
                 store(row, j, _combine(pointer(inverse, j), factors, side, j, i) * -scale)
             row[i] = scale
-            for j in range(i + 1):
-                out[c, i, j] = row[j]
+            target = pointer(out, (c * features + i) * features)
+            _copy(target, row, i + 1)
             for j in range(i + 1, features):
-                out[c, i, j] = 0
+                target[j] = 0
 
 
 @inline
@@ -193,26 +210,52 @@ def _flush_four(target: Pointer, sums: Any) -> None:
 
 
 @inline
+def _add_four_by_four(target: Pointer, side: int, left: Pointer, right: Pointer, size: int) -> None:
+    """Add the dot products of four rows with four others to a corner of a matrix."""
+    zero = narrow(left)
+    a = b = c = d = (zero, zero, zero, zero)
+    for at in range(0, size, width(zero)):
+        p, q, r, s = _load_four(left, at)
+        others = _load_four(right, at)
+        a = _add_four(a, p, others)
+        b = _add_four(b, q, others)
+        c = _add_four(c, r, others)
+        d = _add_four(d, s, others)
+    _flush_four(target, a)
+    _flush_four(pointer(target, side), b)
+    _flush_four(pointer(target, 2 * side), c)
+    _flush_four(pointer(target, 3 * side), d)
+
+
+@inline
+def _add_two_by_two(target: Pointer, side: int, left: Pointer, right: Pointer, size: int) -> None:
+    a = b = c = d = zero = narrow(left)
+    for at in range(0, size, width(zero)):
+        p, q = load(left, at, zero), load(left, at + _ROW, zero)
+        x, y = load(right, at, zero), load(right, at + _ROW, zero)
+        a, b, c, d = a + p * x, b + p * y, c + q * x, d + q * y
+    target[0] += total(a)
+    target[1] += total(b)
+    target[side] += total(c)
+    target[side + 1] += total(d)
+
+
+@inline
 def _add_products(target: Pointer, side: int, rows: Pointer, shares: Pointer, size: int, weighted: Pointer) -> None:
-    """Add rows diag(shares) rows' to the lower triangle of a (side, side) matrix, 4 x 4 entries at a time."""
+    """Add rows diag(shares) rows' to the lower triangle of a (side, side) matrix, four rows at a time."""
     zero = narrow(rows)
     for i in range(0, side, 4):
         for row in range(4):
             for at in range(0, size, width(zero)):
                 store(weighted, row * _ROW + at, load(rows, (i + row) * _ROW + at, zero) * load(shares, at, zero))
-        for j in range(0, i + 4, 4):
-            a = b = c = d = (zero, zero, zero, zero)
-            for at in range(0, size, width(zero)):
-                p, q, r, s = _load_four(weighted, at)
-                right = _load_four(rows, j * _ROW + at)
-                a = _add_four(a, p, right)
-                b = _add_four(b, q, right)
-                c = _add_four(c, r, right)
-                d = _add_four(d, s, right)
-            _flush_four(pointer(target, i * side + j), a)
-            _flush_four(pointer(target, (i + 1) * side + j), b)
-            _flush_four(pointer(target, (i + 2) * side + j), c)
-            _flush_four(pointer(target, (i + 3) * side + j), d)
+        for j in range(0, i + 4, 4 if _HOLDS_SIXTEEN else 2):
+            corner = pointer(target, i * side + j)
+            right = pointer(rows, j * _ROW)
+            if _HOLDS_SIXTEEN:
+                _add_four_by_four(corner, side, weighted, right, size)
+            else:
+                _add_two_by_two(corner, side, weighted, right, size)
+                _add_two_by_two(pointer(corner, 2 * side), side, pointer(weighted, 2 * _ROW), right, size)
 
 
 @inline
@@ -252,6 +295,14 @@ def _gather(rows: Pointer, tiles: Pointer, shares: Pointer, size: int, mean: Poi
     return kept
 
 
+@inline
+def _mirror(matrix: Pointer, side: int) -> None:
+    """Copy the lower triangle to the upper."""
+    for i in range(side):
+        for j in range(i):
+            matrix[j * side + i] = matrix[i * side + j]
+
+
 @threaded
 def _moments(
     thread: int, task: int, samples: Any, spans: Any, bounds: Any, means: Any, whiteners: Any, offsets: Any,
@@ -271,8 +322,9 @@ def _moments(
     for at in range(features * _ROW, side * _ROW):
         rows[at] = 1
 
-    own_sums = out[split, bounds[b] : bounds[b + 1]]
-    own_sums[:] = 0
+    first_sums = pointer(out, (split * components + bounds[b]) * height * side)
+    for at in range(size * height * side):
+        first_sums[at] = 0
     likelihood = 0.0
     for start in range(spans[b, 0] + split * _BLOCK, spans[b, 1], splits * _BLOCK):
         length = min(_BLOCK, spans[b, 1] - start)
@@ -292,7 +344,7 @@ def _moments(
             c = bounds[b] + k
             own = pointer(shares, k * _ROW)
             kept = _gather(rows, tiles, own, length, pointer(means, c * features), features)
-            target = pointer(out, (split * components + c) * height * side)
+            target = pointer(first_sums, k * height * side)
             if height == 2:
                 _add_squares(target, side, rows, own, kept)
             elif kept:
@@ -300,9 +352,7 @@ def _moments(
     likelihoods[split, b] = likelihood
     if height > 2:
         for k in range(size):
-            for i in range(side):
-                for j in range(i):
-                    own_sums[k, j, i] = own_sums[k, i, j]
+            _mirror(pointer(first_sums, k * side * side), side)
 
 
 def _padded(gaussians: Gaussians) -> Gaussians:
@@ -328,8 +378,9 @@ def try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
     failed = out.new_empty(components, dtype=torch.bool)
     # An odd number of cache lines a row spreads a column over all the cache's sets.
     side = 8 * (-(-features // 8) | 1)
-    tasks = -(-components // _MATRICES_A_TASK)
-    _whiten(tasks, covariances, side, out, failed, scratch(tasks, 2 * features * side, torch.float64))
+    each = max(1, _TASK_VOLUME // side**3)
+    tasks = -(-components // each)
+    _whiten(tasks, covariances, side, each, out, failed, scratch(tasks, 2 * features * side, torch.float64))
     return out, failed
 
 
