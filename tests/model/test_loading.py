@@ -110,3 +110,13 @@ def test_a_wrong_index_never_reaches_the_gpu(name):
         INDEXINGS[name](values, torch.tensor([2]))
     assert reached == [name]
     assert sum(values.tolist()) <= 1
+
+
+@pytest.fixture
+def default_model(job):
+    torchrs.train("scene.tif", "labels.gpkg", "id", folds=0, per_class=20, device="cpu").save("default")
+
+
+def test_nor_does_the_default_model_need_a_cpu_kernel(default_model, placed):
+    assert torchrs.load("default").context is not None
+    assert placed == [GPU]
