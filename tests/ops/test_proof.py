@@ -64,6 +64,7 @@ def test_the_proof_reaches_the_tiles_that_a_map_takes():
 # A function of a body, and where to find one of its outputs, given its arguments and its result.
 OUTPUTS = {
     "c-means sums": ("c_means", "c_means_sums", lambda arguments, _: arguments[-1]),
+    "projected": ("projection", "projection", lambda arguments, _: arguments[-1]),
     "champions": ("champion", "champion", lambda arguments, _: arguments[-2]),
     "unbeaten": ("champion", "champion", lambda arguments, _: arguments[-1]),
     "duel decisions": ("duel", "duel", lambda arguments, _: arguments[-2]),
@@ -90,7 +91,6 @@ OUTPUTS = {
     "pivot sums": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-2]),
     "nearest pivots": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-1]),
     "potts": ("potts", "potts_update", lambda arguments, _: arguments[0]),
-    "projected": ("projection", "projection", lambda arguments, _: arguments[-1]),
     "beta": ("smo", "smo", lambda arguments, _: arguments[5]),
     "residuals": ("smo", "smo", lambda arguments, _: arguments[6]),
     "winners": ("softmax", "softmax", lambda _, result: result[0]),
