@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrs.core.memory import table_budget
-from torchrs.ops.gaussian import Gaussians
+from torchrs.core.memory import large_empty, table_budget
+from torchrs.ops.gaussian import Gaussians, whiten_by_library
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, locate, measure_four, tile_width
 from torchrs.ops.simd import (
+    TARGET_FEATURES,
     Pointer,
     Vector,
     count,
@@ -34,6 +35,75 @@ _BLOCK = 512
 _ROW = _BLOCK + 16
 _FARTHEST = 1e36
 _NEGLIGIBLE = 1e-18
+_HALVINGS = tuple((power, 2.0**power) for power in (64, 32, 16, 8, 4, 2, 1))
+# Larger matrices leave the cache, and LAPACK's blocked algorithms win.
+_WIDEST_FACTORED = 384
+# A task takes as many matrices as make up this cube of their side, which is worth waking a thread for.
+_TASK_VOLUME = 1 << 18
+# Only AVX-512 has the registers for sixteen narrow sums.
+_HOLDS_SIXTEEN = "+avx512f" in TARGET_FEATURES
+
+
+@inline
+def _combine(rows: Pointer, factors: Pointer, side: int, first: int, last: int) -> Vector:
+    """The sum of factors[k] rows[k] for k from `first` to before `last`, where both are columns of a matrix."""
+    a = b = c = d = zero = narrow(rows)
+    whole = last - (last - first) % 4
+    for at in range(first * side, whole * side, 4 * side):
+        a = a + load(rows, at, zero) * factors[at]
+        b = b + load(rows, at + side, zero) * factors[at + side]
+        c = c + load(rows, at + 2 * side, zero) * factors[at + 2 * side]
+        d = d + load(rows, at + 3 * side, zero) * factors[at + 3 * side]
+    for at in range(whole * side, last * side, side):
+        a = a + load(rows, at, zero) * factors[at]
+    return (a + b) + (c + d)
+
+
+@inline
+def _copy(target: Pointer, source: Pointer, length: int) -> None:
+    zero = narrow(source)
+    whole = length - length % width(zero)
+    for at in range(0, whole, width(zero)):
+        store(target, at, load(source, at, zero))
+    for at in range(whole, length):
+        target[at] = source[at]
+
+
+@threaded
+def _whiten(thread: int, task: int, covariances: Any, side: int, each: int, out: Any, failed: Any, reals: Any) -> None:
+    """Gaussian elimination turns [C | I] into [U | W], where C = U'U and W is the inverse of U'."""
+    features = covariances.shape[1]
+    upper = pointer(reals, thread * reals.shape[1])
+    inverse = pointer(upper, features * side)
+    zero = narrow(upper)
+    lanes = width(zero)
+    for c in range(task * each, min((task + 1) * each, len(out))):
+        failed[c] = False
+        for i in range(features):
+            factors = pointer(upper, i)
+            row = pointer(upper, i * side)
+            diagonal_block = i - i % lanes
+            store(row, (features - 1) // lanes * lanes, zero)
+            _copy(
+                pointer(row, diagonal_block),
+                pointer(covariances, (c * features + i) * features + diagonal_block),
+                features - diagonal_block,
+            )
+            for j in range(diagonal_block, features, lanes):
+                store(row, j, load(row, j, zero) - _combine(pointer(upper, j), factors, side, 0, i))
+            failed[c] |= not row[i] > 0
+            scale = 1 / math.sqrt(row[i])
+            for j in range(diagonal_block, features, lanes):
+                store(row, j, load(row, j, zero) * scale)
+
+            row = pointer(inverse, i * side)
+            for j in range(0, i + 1, lanes):
+                store(row, j, _combine(pointer(inverse, j), factors, side, j, i) * -scale)
+            row[i] = scale
+            target = pointer(out, (c * features + i) * features)
+            _copy(target, row, i + 1)
+            for j in range(i + 1, features):
+                target[j] = 0
 
 
 @inline
@@ -78,12 +148,14 @@ def _mix(tile: Pointer, spare: Pointer, shares: Pointer, stride: int, gaussians:
 
 
 @inline
-def _add_log(highest: Vector, sums: Vector) -> Vector:
-    """highest + log(sums), for sums of at least 1."""
+def add_log(highest: Vector, sums: Vector, most_halvings: int) -> Vector:
+    """highest + log(sums), for sums from 1 to 4 ** most_halvings, which is a power of two up to 64."""
     # Halving brings the sums near 1, where the series of 2 atanh((s - 1) / (s + 1)) is short.
-    for power in (16, 8, 4, 2, 1):
-        large = fill(sums, (1 << power) / math.sqrt(2)) <= sums
-        sums = where(large, sums * (1 / (1 << power)), sums)
+    for power, factor in _HALVINGS:
+        if power > most_halvings:
+            continue
+        large = fill(sums, factor / math.sqrt(2)) <= sums
+        sums = where(large, sums * (1 / factor), sums)
         highest = where(large, highest + power * math.log(2), highest)
     ratio = (sums - 1.0) / (sums + 1.0)
     series = fill(sums, 0.0)
@@ -107,7 +179,7 @@ def _log_densities(
         fill_tile(tile, samples, start, filled)
         for b in range(batch):
             highest, sums = _mix(tile, spare, shares, lanes, (bounds, means, whiteners, offsets), b)
-            store(spare, 0, _add_log(highest, sums) if bounds[b + 1] - bounds[b] > 1 else highest)
+            store(spare, 0, add_log(highest, sums, 16) if bounds[b + 1] - bounds[b] > 1 else highest)
             for position in range(filled):
                 out[start + position, b] = spare[position]
 
@@ -138,26 +210,52 @@ def _flush_four(target: Pointer, sums: Any) -> None:
 
 
 @inline
+def _add_four_by_four(target: Pointer, side: int, left: Pointer, right: Pointer, size: int) -> None:
+    """Add the dot products of four rows with four others to a corner of a matrix."""
+    zero = narrow(left)
+    a = b = c = d = (zero, zero, zero, zero)
+    for at in range(0, size, width(zero)):
+        p, q, r, s = _load_four(left, at)
+        others = _load_four(right, at)
+        a = _add_four(a, p, others)
+        b = _add_four(b, q, others)
+        c = _add_four(c, r, others)
+        d = _add_four(d, s, others)
+    _flush_four(target, a)
+    _flush_four(pointer(target, side), b)
+    _flush_four(pointer(target, 2 * side), c)
+    _flush_four(pointer(target, 3 * side), d)
+
+
+@inline
+def _add_two_by_two(target: Pointer, side: int, left: Pointer, right: Pointer, size: int) -> None:
+    a = b = c = d = zero = narrow(left)
+    for at in range(0, size, width(zero)):
+        p, q = load(left, at, zero), load(left, at + _ROW, zero)
+        x, y = load(right, at, zero), load(right, at + _ROW, zero)
+        a, b, c, d = a + p * x, b + p * y, c + q * x, d + q * y
+    target[0] += total(a)
+    target[1] += total(b)
+    target[side] += total(c)
+    target[side + 1] += total(d)
+
+
+@inline
 def _add_products(target: Pointer, side: int, rows: Pointer, shares: Pointer, size: int, weighted: Pointer) -> None:
-    """Add rows diag(shares) rows' to the lower triangle of a (side, side) matrix, 4 x 4 entries at a time."""
+    """Add rows diag(shares) rows' to the lower triangle of a (side, side) matrix, four rows at a time."""
     zero = narrow(rows)
     for i in range(0, side, 4):
         for row in range(4):
             for at in range(0, size, width(zero)):
                 store(weighted, row * _ROW + at, load(rows, (i + row) * _ROW + at, zero) * load(shares, at, zero))
-        for j in range(0, i + 4, 4):
-            a = b = c = d = (zero, zero, zero, zero)
-            for at in range(0, size, width(zero)):
-                p, q, r, s = _load_four(weighted, at)
-                right = _load_four(rows, j * _ROW + at)
-                a = _add_four(a, p, right)
-                b = _add_four(b, q, right)
-                c = _add_four(c, r, right)
-                d = _add_four(d, s, right)
-            _flush_four(pointer(target, i * side + j), a)
-            _flush_four(pointer(target, (i + 1) * side + j), b)
-            _flush_four(pointer(target, (i + 2) * side + j), c)
-            _flush_four(pointer(target, (i + 3) * side + j), d)
+        for j in range(0, i + 4, 4 if _HOLDS_SIXTEEN else 2):
+            corner = pointer(target, i * side + j)
+            right = pointer(rows, j * _ROW)
+            if _HOLDS_SIXTEEN:
+                _add_four_by_four(corner, side, weighted, right, size)
+            else:
+                _add_two_by_two(corner, side, weighted, right, size)
+                _add_two_by_two(pointer(corner, 2 * side), side, pointer(weighted, 2 * _ROW), right, size)
 
 
 @inline
@@ -197,6 +295,14 @@ def _gather(rows: Pointer, tiles: Pointer, shares: Pointer, size: int, mean: Poi
     return kept
 
 
+@inline
+def _mirror(matrix: Pointer, side: int) -> None:
+    """Copy the lower triangle to the upper."""
+    for i in range(side):
+        for j in range(i):
+            matrix[j * side + i] = matrix[i * side + j]
+
+
 @threaded
 def _moments(
     thread: int, task: int, samples: Any, spans: Any, bounds: Any, means: Any, whiteners: Any, offsets: Any,
@@ -216,6 +322,9 @@ def _moments(
     for at in range(features * _ROW, side * _ROW):
         rows[at] = 1
 
+    first_sums = pointer(out, (split * components + bounds[b]) * height * side)
+    for at in range(size * height * side):
+        first_sums[at] = 0
     likelihood = 0.0
     for start in range(spans[b, 0] + split * _BLOCK, spans[b, 1], splits * _BLOCK):
         length = min(_BLOCK, spans[b, 1] - start)
@@ -227,7 +336,7 @@ def _moments(
             store(spare, 0, zero)
             for position in range(filled):
                 spare[position] = weights[b, start + at + position] if len(weights) else 1
-            likelihood += total(_add_log(highest, sums) * load(spare, 0, zero))
+            likelihood += total(add_log(highest, sums, 16) * load(spare, 0, zero))
             scale = load(spare, 0, zero) / sums
             for k in range(size):
                 store(shares, k * _ROW + at, load(shares, k * _ROW + at, zero) * scale)
@@ -235,12 +344,15 @@ def _moments(
             c = bounds[b] + k
             own = pointer(shares, k * _ROW)
             kept = _gather(rows, tiles, own, length, pointer(means, c * features), features)
-            target = pointer(out, (split * components + c) * height * side)
+            target = pointer(first_sums, k * height * side)
             if height == 2:
                 _add_squares(target, side, rows, own, kept)
             elif kept:
                 _add_products(target, side, rows, own, kept, weighted)
     likelihoods[split, b] = likelihood
+    if height > 2:
+        for k in range(size):
+            _mirror(pointer(first_sums, k * side * side), side)
 
 
 def _padded(gaussians: Gaussians) -> Gaussians:
@@ -249,11 +361,27 @@ def _padded(gaussians: Gaussians) -> Gaussians:
     if whiteners.ndim == 2:
         return gaussians._replace(whiteners=whiteners[:, None])
     missing_rows = -whiteners.shape[1] % 4
+    if not missing_rows:
+        return gaussians
     return gaussians._replace(whiteners=torch.nn.functional.pad(whiteners, (0, 0, 0, missing_rows)))
 
 
 def _most_components(gaussians: Gaussians) -> int:
     return int(gaussians.bounds.diff().max())
+
+
+def try_whiten(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    components, features, _ = covariances.shape
+    if features > _WIDEST_FACTORED:
+        return whiten_by_library(covariances)
+    out = large_empty(covariances.shape, torch.float64)
+    failed = out.new_empty(components, dtype=torch.bool)
+    # An odd number of cache lines a row spreads a column over all the cache's sets.
+    side = 8 * (-(-features // 8) | 1)
+    each = max(1, _TASK_VOLUME // side**3)
+    tasks = -(-components // each)
+    _whiten(tasks, covariances, side, each, out, failed, scratch(tasks, 2 * features * side, torch.float64))
+    return out, failed
 
 
 def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
@@ -264,7 +392,7 @@ def log_densities(samples: Tensor, gaussians: Gaussians, out: Tensor) -> None:
 
 
 def moments(
-    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None
+    samples: Tensor, spans: Tensor, gaussians: Gaussians, full: bool, weights: Tensor | None, longest: int
 ) -> tuple[Tensor, Tensor]:
     components, features = gaussians.means.shape
     batch = len(spans)
@@ -272,10 +400,10 @@ def moments(
     height = side if full else 2
     # Each split has its own sums, so that the result does not depend on which thread took it.
     wanted = -(-4 * torch.get_num_threads() // batch)
-    blocks = -(-int(spans.diff().max()) // _BLOCK)
+    blocks = -(-longest // _BLOCK)
     affordable = table_budget(samples.device) // (8 * components * height * side)
     splits = max(1, min(wanted, blocks, affordable))
-    out = samples.new_zeros(splits, components, height, side, dtype=torch.float64)
+    out = large_empty((splits, components, height, side), torch.float64)
     likelihoods = out.new_empty(splits, batch)
     room = (2 * side + 4 + _most_components(gaussians)) * _ROW + side * tile_width(samples)
     if weights is None:
@@ -284,4 +412,5 @@ def moments(
     tasks = batch * splits
     _moments(tasks, samples, spans, *_padded(gaussians), weights, likelihoods, out, scratch(tasks, room, samples.dtype))
     rows = features + 1 if full else 2
-    return likelihoods.sum(0), out.sum(0)[:, :rows, : features + 1]
+    sums = out.sum(0) if splits > 1 else out[0]
+    return likelihoods.sum(0), sums[:, :rows, : features + 1]
