@@ -101,7 +101,7 @@ def use(path):
     """Describe a model and map with it. Returns whether it was accepted."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            model = torchrs.load(path)
+            model = torchrs.load(path, device="cpu")
             json.dumps(model.summary())
             torchrs.predict(model, "strip.tif", "map.tif", proba="proba.tif", overwrite=True, device="cpu")
     except torchrs.TorchrsError:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import torchrs
+from torchrs.api.models import as_model
 from torchrs.model import loading
 from torchrs.ops.proof import OPS
 
@@ -40,13 +41,17 @@ def placed(model, interpreter, monkeypatch):
 
 
 def test_a_gpu_user_needs_no_cpu_kernel(model, placed):
-    assert torchrs.load("model").digest() == model.digest()
+    loaded = torchrs.load("model")
+    assert (loaded.digest(), placed) == (model.digest(), [])
+    as_model(as_model(loaded, "auto"), "auto")
     torchrs.load("model", device="cuda:1,cuda:0")
     assert placed == [GPU, torch.device("cuda", 1)]
 
 
-def test_asking_for_the_cpu_leaves_the_gpu_alone(placed, monkeypatch):
+def test_the_gpu_is_left_alone_unless_it_is_asked_for(placed, monkeypatch):
     monkeypatch.setattr("torchrs.core.device.find_fault", lambda _: pytest.fail("the GPU was proved"))
+    torchrs.load("model")
+    torchrs.info("model")
     torchrs.load("model", device="cpu")
     assert placed == [torch.device("cpu")]
 
@@ -61,7 +66,7 @@ def test_damage_is_explained_on_a_gpu_too(model, placed, damage):
         model.estimator.covariances_ = np.full_like(model.estimator.covariances_, np.nan)
     model.save("damaged")
     with pytest.raises(torchrs.TorchrsError, match="damaged"):
-        torchrs.load("damaged")
+        as_model(torchrs.load("damaged"), "auto")
     assert set(placed) <= {GPU}
 
 
@@ -70,8 +75,8 @@ def test_a_full_gpu_is_not_called_a_damaged_file(placed, monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(loading, "to_tensor", fail)
-    with pytest.raises(torchrs.TorchrsError, match="cuda:0 is out of memory"):
-        torchrs.load("model")
+    with pytest.raises(torchrs.TorchrsError, match="GPU is out of memory"):
+        torchrs.load("model", device="auto")
 
 
 INDEXINGS = {
@@ -118,5 +123,5 @@ def default_model(job):
 
 
 def test_nor_does_the_default_model_need_a_cpu_kernel(default_model, placed):
-    assert torchrs.load("default").context is not None
+    assert torchrs.load("default", device="auto").context is not None
     assert placed == [GPU]

@@ -69,7 +69,7 @@ def test_one_wrong_label_among_the_neighbours_is_found_on_loading(job):
     model.estimator.labels_[-1] = 3
     model.save("model")
     with pytest.raises(TorchrsError, match="damaged"):
-        torchrs.load("model")
+        torchrs.load("model", device="cpu")
 
 
 def test_a_wrong_count_of_support_vectors_is_refused_before_it_sizes_a_table(saved):
@@ -77,7 +77,7 @@ def test_a_wrong_count_of_support_vectors_is_refused_before_it_sizes_a_table(sav
     model.estimator.n_support_[-1] = 2**20
     model.save("altered")
     with pytest.raises(TorchrsError, match="support_vectors_ has shape"):
-        torchrs.load("altered")
+        torchrs.load("altered", device="cpu")
 
 
 @pytest.mark.parametrize("method", ["svm", "rf"])

@@ -99,7 +99,8 @@ def predict(
 
     def prepared(options: MapOptions) -> Model:
         """The model, loaded if it is a path, and finished as this run asks."""
-        trained = as_model(model)
+        # The device of Dask's workers need not exist here.
+        trained = as_model(model, device if scheduler is None else "cpu")
         options.check_method(trained.method, trained.estimator.TAGS)
         return _with_min_area(_with_smoothing(trained, smooth, params, seed), min_area, connectivity)
 

@@ -92,7 +92,7 @@ def suggest(
         with claim_outputs([output], overwrite, [*opened.files, *inputs]):
             place = resolve_device(device, opened.given)
             announce_device(describe_device(place))
-            trained = as_model(model)
+            trained = as_model(model, place)
             matched = trained.bands.match(opened)
             known = _open_each(sources, matched.grid, field, layer)
             places = suggest_places(trained, matched, known, count, place, seed)

@@ -16,9 +16,10 @@ from torchrs.core.cache import Cache
 from torchrs.core.device import Device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
 from torchrs.core.state import fingerprint
+from torchrs.filters.axes import leading_axes
 from torchrs.filters.base import FeatureStep
 from torchrs.filters.chips import Chip
-from torchrs.filters.components import principal_axes, shared_deviation
+from torchrs.filters.components import shared_deviation
 from torchrs.filters.network import Network, open_network, source_of
 from torchrs.filters.patches import Patches, Window, reach
 from torchrs.filters.planes import WHOLE, Origin, Part, new_planes
@@ -132,11 +133,11 @@ class Pretrained(FeatureStep):
         windows = self._training_windows(chips)
         colours = np.concatenate([to_numpy(window.image[:, window.valid]) for window in windows], 1)
         self.stretch_ = _stretch(colours)
-        mean, axes, variances = principal_axes(self._training_tokens(windows))
+        mean, axes, variances, _ = leading_axes(self._training_tokens(windows), self.n_components, standardise=True)
         # A component that is only rounding error would be noise to an estimator that has no use for scales.
         rank = max(1, int((variances > 1e-6 * variances[0]).sum()))
-        self.mean_ = to_numpy(mean.float())
-        self.axes_ = to_numpy(axes[: min(self.n_components, rank)].float())
+        self.mean_ = mean.astype(np.float32)
+        self.axes_ = axes[:rank].astype(np.float32)
 
     def _training_windows(self, chips: list[Chip]) -> list[Window]:
         """Some of the windows that the training pixels depend on, spread evenly over them."""

@@ -1,7 +1,9 @@
 """Opening a model file, and checking that its parts agree. A checksum shows only that it is as it was written."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +32,11 @@ _INDEXING = ("__getitem__", "__setitem__", "gather", "index_", "put", "repeat_in
 _INDEX_TYPES = torch.int32, torch.int64
 
 
-def load(path: PathLike, *, device: Device = "auto") -> Model:
+def load(path: PathLike, *, device: Device | None = None) -> Model:
     """Open a model file. Nothing in it is run as code.
 
-    The model is tried on a few pixels on `device`, so that only the kernels which will be used are compiled. It is not
-    tied to that device. With "cpu", no GPU is started.
+    The model is tried on a few pixels on `device`, and is not tied to it. Without a device that is the CPU, unless the
+    machine has a GPU. The trial then waits for a job, so that loading neither starts CUDA nor compiles a kernel.
     """
     if not isinstance(path, str | os.PathLike):
         raise TorchrsError(f"Give a model from torchrs.train or the path of its file, not a {type(path).__name__}.")
@@ -46,19 +48,32 @@ def load(path: PathLike, *, device: Device = "auto") -> Model:
         raise TorchrsError(f"Cannot read the model {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise TorchrsError(f"{path} is not a torchrs model, or is damaged ({error}).") from error
-    _check(model, path, resolve_device(split_devices(device)[0]))
-    return model
-
-
-def _check(model: Model, path: PathLike, device: torch.device) -> None:
-    """Refuse a model whose parts contradict each other, or that cannot describe itself and classify a few pixels."""
-    try:
+    with _explaining(path):
         _check_parts(model)
         model.summary()
-        with _IndicesTriedOnHost():
-            _rehearse(model, device)
+    untried = replace(model, untried_file=os.fspath(path))
+    if device is None and torch.cuda.device_count():
+        return untried
+    return tried(untried, device or "cpu")
+
+
+def tried(model: Model, device: Device) -> Model:
+    """A model that has classified a few pixels, as one from a file must before it maps."""
+    if model.untried_file is None:
+        return model
+    place = resolve_device(split_devices(device)[0])
+    with _explaining(model.untried_file), _IndicesTriedOnHost():
+        _rehearse(model, place)
+    return replace(model, untried_file=None)
+
+
+@contextmanager
+def _explaining(path: PathLike) -> Iterator[None]:
+    """Turn whatever a faulty model raises into an error that names its file."""
+    try:
+        yield
     except torch.OutOfMemoryError as error:
-        raise TorchrsError(f"Cannot use {path}, because {device} is out of memory. Use another device.") from error
+        raise TorchrsError(f"Cannot use {path}, because the GPU is out of memory. Use another device.") from error
     except TorchrsError as error:
         raise TorchrsError(f"Cannot use {path}. {error}") from error
     except _SYMPTOMS as error:
@@ -82,6 +97,7 @@ def _check_parts(model: Model) -> None:
     legend = model.legend
     bands = model.bands
     pipeline = model.pipeline
+    _require(isinstance(pipeline.estimator, Labeller) and 0 <= pipeline.stack.halo < 10_000, "The steps")
     is_ordered = list(legend.codes) == sorted(set(model.codes)) and len(legend.codes) == len(model.codes)
     _require(_all(model.codes, int) and is_ordered and max(map(abs, model.codes)) <= MAX_CODE, "The codes")
     _require(all(legend.colours) and type(legend.numbered) is bool, "The colours")
@@ -146,7 +162,6 @@ def _on_host(value: Any) -> Any:
 def _rehearse(model: Model, device: torch.device) -> None:
     bands = model.bands
     pipeline = model.pipeline
-    _require(isinstance(pipeline.estimator, Labeller) and 0 <= pipeline.stack.halo < 10_000, "The steps")
     values = np.random.default_rng(0).normal(bands.mean, bands.deviation, (_SIDE, _SIDE, len(bands.mean)))
     image = to_tensor(values, device, torch.float32).permute(2, 0, 1).contiguous()
     valid = torch.ones_like(image[0], dtype=torch.bool)

@@ -54,6 +54,8 @@ class Model:
     calibration: Calibration | None = None
     origin: Origin | None = None  # None in a file of format 1 or 2
     min_area: MinArea | None = None  # the smallest patch of its maps
+    # The file that it came from, until it has been tried on a few pixels. It is not saved.
+    untried_file: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def estimator(self) -> Any:
