@@ -8,7 +8,6 @@ import torch
 from sklearn.base import clone
 
 from torchrs.bayes import PNN
-from torchrs.core.arrays import first_highest
 from torchrs.core.batching import map_rows
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError
@@ -95,9 +94,3 @@ def test_repeated_pixels_are_classified_once_with_the_same_result(estimator, dev
     np.testing.assert_array_equal(model.predict(torch.as_tensor(colours[picks], device=device)).cpu(), labels[picks])
     assert sum(seen) < 2000
     np.testing.assert_allclose(model.predict_proba(colours[picks]), shares[picks], atol=1e-6)
-
-
-@pytest.mark.parametrize("shape", [(1, 5), (512, 9), (3, 4, 50)])
-def test_first_highest_is_the_arg_max(device, shape):
-    scores = np.random.default_rng(0).integers(0, 4, shape).astype(np.float32)
-    np.testing.assert_array_equal(first_highest(torch.tensor(scores, device=device)).cpu(), scores.argmax(0))

@@ -90,6 +90,7 @@ OUTPUTS = {
     "path scores": ("paths", "path_scores", lambda _, result: result),
     "pivot sums": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-2]),
     "nearest pivots": ("pivot_sum", "pivot_sum", lambda arguments, _: arguments[-1]),
+    "projected planes": ("projection", "project_planes", lambda arguments, _: arguments[-1]),
     "potts": ("potts", "potts_updates", lambda arguments, _: arguments[0]),
     "beta": ("smo", "smo", lambda arguments, _: arguments[5]),
     "residuals": ("smo", "smo", lambda arguments, _: arguments[6]),

@@ -9,7 +9,7 @@ from scipy.special import gammaln, softmax
 from torchrs.ops.c_means import c_means_sums
 from torchrs.ops.families import States, log_evidence, sums_of_n_log_n
 from torchrs.ops.gaussian import try_whiten
-from torchrs.ops.projection import projection
+from torchrs.ops.projection import project_planes, projection
 
 
 @pytest.mark.parametrize("features", [1, 2, 7, 8, 9, 16, 33, 130, 385])
@@ -92,3 +92,16 @@ def test_projection_keeps_the_digits_of_uncentred_values(body, seed):
     result = projection(*(torch.tensor(part, dtype=dtype, device=body) for part in parts))
     expected = (samples - samples[0]) @ parts[2] + parts[3]
     np.testing.assert_allclose(result.cpu(), expected, rtol=0, atol=10 * tolerance * features)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_projected_planes_keep_their_digits_and_do_not_depend_on_their_neighbours(body, seed):
+    random = np.random.default_rng(seed)
+    pixels, features, outputs = (int(np.exp(random.uniform(0, top))) for top in (10, 5, 3))
+    planes = random.integers(65_000, 65_010, (features, pixels)).astype([np.uint16, np.float32][seed % 2])
+    weights = random.normal(size=(outputs, features))
+    matrix = torch.tensor(np.column_stack([weights, -65_000 * weights.sum(1)]), device=body)
+    result = project_planes(torch.tensor(planes, device=body), matrix).cpu()
+    np.testing.assert_allclose(result, weights @ (planes - 65_000.0), rtol=1e-6, atol=1e-6)
+    part = project_planes(torch.tensor(planes[:, pixels // 3 :], device=body), matrix).cpu()
+    np.testing.assert_allclose(part, result[:, pixels // 3 :], rtol=0, atol=1e-12)

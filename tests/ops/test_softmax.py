@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import special
 
-from torchrs.ops.softmax import softmax
+from torchrs.ops.softmax import first_highest, softmax
 
 
 @pytest.mark.parametrize("planar", [False, True])
@@ -29,3 +29,9 @@ def test_scores_that_are_not_finite(body):
     winners, shares, _ = softmax(scores, torch.tensor([0.25, 0.75, 0], device=body).log(), 1e-5)
     assert winners.tolist() == [1, 1, 0, 0]
     np.testing.assert_allclose(shares.cpu(), [[0, 1, 0], [0.25, 0.75, 0], [1, 0, 0], [1, 0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (512, 9), (3, 4, 50), (4, 1), (3, 0)])
+def test_first_highest_is_the_arg_max(device, shape):
+    scores = np.random.default_rng(0).integers(0, 4, shape).astype(np.float32)
+    np.testing.assert_array_equal(first_highest(torch.tensor(scores, device=device)).cpu(), scores.argmax(0))

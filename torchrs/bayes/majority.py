@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from torchrs.bayes.smoothing import Smoother
-from torchrs.core.arrays import first_highest
 from torchrs.core.device import Device
 from torchrs.core.memory import chunks
+from torchrs.ops.softmax import first_highest
 from torchrs.ops.windows import check_window, window_reduce
 
 

@@ -80,18 +80,6 @@ def largest_magnitude(tensor: Tensor) -> float:
     return float(_largest_magnitude(tensor))
 
 
-def first_highest(scores: Tensor) -> Tensor:
-    """The arg-max over the first axis of float32 or float64. On a CPU, PyTorch's own takes one sample at a time."""
-    count = len(scores)
-    other_axes = (1,) * (scores.ndim - 1)
-    # Earlier positions rank higher, so the highest rank among the highest scores tells the first of them.
-    ranks = torch.arange(count, 0, -1, dtype=scores.dtype, device=scores.device).view(-1, *other_axes)
-    hits = torch.eq(scores, scores.amax(0), out=torch.empty_like(scores))
-    # NaN equals nothing, and takes the last position.
-    best_rank = hits.mul_(ranks).amax(0).clamp_(min=1)
-    return best_rank.neg_().add_(count).long()
-
-
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a @ b in full precision, even where a script has let PyTorch round float32 products to TF32 or bfloat16."""
     settings: Any = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn

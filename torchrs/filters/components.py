@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torchrs.core.arrays import Array, to_tensor
 from torchrs.core.errors import check_shape
-from torchrs.core.memory import chunks
 from torchrs.filters.axes import leading_axes
 from torchrs.filters.chips import Chip, spectra
-from torchrs.filters.planes import blanked, new_planes
+from torchrs.filters.planes import blanked
+from torchrs.ops.projection import project_planes
 
 
 def shared_deviation(deviations: np.ndarray, variance: float) -> np.ndarray:
@@ -44,11 +44,5 @@ def project(image: Tensor, valid: Tensor, projection: Array) -> Tensor:
     """
     matrix = to_tensor(projection, image.device, torch.float64)
     check_shape("the projection", matrix, (len(matrix), len(image) + 1))
-    weights = matrix[:, :-1]
-    offsets = matrix[:, -1:]
-    result = new_planes(len(matrix), valid)
-    row_bytes = 32 * (len(image) + len(matrix)) * valid.shape[1]
-    for rows in chunks(len(valid), row_bytes, image.device):
-        strip = image[:, rows].double()
-        result[:, rows] = torch.addmm(offsets, weights, strip.flatten(1)).unflatten(1, strip.shape[1:])
+    result = project_planes(image.flatten(1), matrix).unflatten(1, valid.shape)
     return blanked(result, valid, 0)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import feature_dtype, first_highest
+from torchrs.core.arrays import feature_dtype
 from torchrs.core.errors import TorchrsError, check_number
+from torchrs.ops.softmax import first_highest
 
 
 def alpha_cuts(memberships: Tensor, alpha: float) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,6 @@ from torchrs.core.arrays import (
     Array,
     centred,
     find_centre,
-    first_highest,
     like,
     to_features,
     to_numpy,
@@ -29,6 +28,7 @@ from torchrs.core.limits import MAX_CLASSES
 from torchrs.core.memory import chunks
 from torchrs.ops.c_means import c_means_sums, memberships
 from torchrs.ops.pairwise import pairwise
+from torchrs.ops.softmax import first_highest
 
 # What m="auto" tries in turn. In many dimensions, the usual 2 draws all the centres to the mean.
 _FUZZIFIERS = (2.0, 1.5, 1.25, 1.1, 1.05)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import first_highest
 from torchrs.core.memory import table_budget
+from torchrs.ops.softmax import first_highest
 from torchrs.svm.dual import Problems
 from torchrs.svm.kernels import KernelTable
 

@@ -20,6 +20,7 @@ from torchrs.core.threads import one_thread
 from torchrs.ops import LAPLACIAN, Kernel
 from torchrs.ops.expansion import KernelExpansion
 from torchrs.ops.pairwise import pairwise
+from torchrs.ops.projection import projection
 from torchrs.ops.softmax import softmax
 
 # Scores are in nats, so an error of this size is of no consequence.
@@ -172,10 +173,11 @@ class KernelLogistic(KernelRegression):
         self.offsets_ = to_numpy(offsets)
 
     def _whitened(self, features: Tensor) -> Tensor:
-        # In float64, so that rounding does not depend on how many samples there are.
-        whitening = to_tensor(self.whitening_, features.device, torch.float64)
+        whitening = to_tensor(self.whitening_, features.device, features.dtype)
         check_shape("whitening_", whitening, (features.shape[1], whitening.shape[1]))
-        return (whitening.T @ features.T.double()).float().T
+        no_centre = whitening.new_zeros(whitening.shape[0])
+        no_offsets = whitening.new_zeros(whitening.shape[1])
+        return projection(features, no_centre, whitening, no_offsets).float()
 
     def scores(self, features: Tensor) -> Tensor:
         check_shape("centres_", self.centres_, (len(self.centres_), self.whitening_.shape[1]))

@@ -1,4 +1,8 @@
-"""Projection on the CPU: a vector holds some outputs of one sample, and four samples share each row of the matrix."""
+"""Projection on the CPU.
+
+Of samples, a vector holds some outputs of one, and four share each row of the matrix. Of planes, a vector holds one
+output of many pixels, and four outputs share each load.
+"""
 
 from typing import Any
 
@@ -6,11 +10,14 @@ import torch
 from torch import Tensor
 
 from torchrs.ops.jit import scratch, threaded
-from torchrs.ops.simd import NARROW_BYTES, load, narrow, pointer, store, width
+from torchrs.ops.pairwise.cpu import measure_four
+from torchrs.ops.simd import NARROW_BYTES, load, narrow, pointer, store, wide, width
 
 # The values of a block stay in the first cache. Its samples come in fours.
 _BLOCK_VALUES = 2048
 _TASK_BLOCKS = 32
+# So many pixels of a plane are read at a time, which is a whole number of tiles.
+_RUN = 128
 
 
 @threaded
@@ -57,3 +64,49 @@ def projection(samples: Tensor, centre: Tensor, axes: Tensor, offsets: Tensor, o
     # A last four that is short of samples reads whatever is there, which must not be slow subnormal numbers.
     reals = scratch(tasks, block * (features + outputs) + len(offsets), out.dtype).zero_()
     _run(tasks, samples, centre.expand(block, -1), axes, offsets, out, reals)
+
+
+@threaded
+def _run_planes(thread: int, task: int, planes: Any, matrix: Any, out: Any, doubles: Any) -> None:
+    features, pixels = planes.shape
+    outputs = len(out)
+    lanes = width(wide(matrix))
+    # A last feature of 1 takes up the offsets.
+    terms = features + 1
+    tiles = pointer(doubles, thread * doubles.shape[1])
+    results = pointer(tiles, terms * _RUN)
+    for at in range(0, _RUN, lanes):
+        store(tiles, at * terms + features * lanes, wide(matrix) + 1.0)
+    for start in range(task * _TASK_BLOCKS * _RUN, min((task + 1) * _TASK_BLOCKS * _RUN, pixels), _RUN):
+        length = min(_RUN, pixels - start)
+        for feature in range(features):
+            source = pointer(planes, feature * pixels + start)
+            for position in range(length):
+                results[position] = source[position]
+            for at in range(0, _RUN, lanes):
+                store(tiles, at * terms + feature * lanes, load(results, at, wide(matrix)))
+        for output in range(0, outputs, 4):
+            # Past the end, the last output is computed again.
+            rows = (
+                pointer(matrix, output * terms),
+                pointer(matrix, min(output + 1, outputs - 1) * terms),
+                pointer(matrix, min(output + 2, outputs - 1) * terms),
+                pointer(matrix, min(output + 3, outputs - 1) * terms),
+            )
+            for at in range(0, length, lanes):
+                four = measure_four(pointer(tiles, at * terms), rows, terms, False)
+                store(results, at, four[0])
+                store(results, _RUN + at, four[1])
+                store(results, 2 * _RUN + at, four[2])
+                store(results, 3 * _RUN + at, four[3])
+            for number in range(min(4, outputs - output)):
+                target = pointer(out, (output + number) * pixels + start)
+                for position in range(length):
+                    target[position] = results[number * _RUN + position]
+
+
+def project_planes(planes: Tensor, matrix: Tensor, out: Tensor) -> None:
+    tasks = -(-planes.shape[1] // (_TASK_BLOCKS * _RUN))
+    # A last run that is short of pixels reads whatever is there, which must not be slow subnormal numbers.
+    doubles = scratch(tasks, (matrix.shape[1] + 4) * _RUN, torch.float64).zero_()
+    _run_planes(tasks, planes, matrix, out, doubles)

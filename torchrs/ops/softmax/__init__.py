@@ -22,5 +22,8 @@ def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor
 
 def first_highest(scores: Tensor) -> Tensor:
     """The arg-max over the first axis of float32 or float64. On a CPU, PyTorch's own takes one sample at a time."""
-    winners, _, _ = softmax(scores.reshape(len(scores), -1).T, scores.new_zeros(len(scores)), None)
+    if scores.is_cuda:
+        return scores.argmax(0)
+    samples = scores.reshape(len(scores), scores[0].numel()).T
+    winners, _, _ = softmax(samples, scores.new_zeros(len(scores)), None)
     return winners.view(scores.shape[1:])
