@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import blobs
 
-from torchrs.local import KNN, search
+from torchrs.local import KNN, faiss_search
 
 faiss = pytest.importorskip("faiss")
 pytest.importorskip("faiss.contrib.torch_utils")
@@ -44,10 +44,10 @@ def gpu(monkeypatch):
     fake = FakeGpu()
     monkeypatch.setattr(faiss, "StandardGpuResources", fake.make_resources, raising=False)
     monkeypatch.setattr(faiss, "knn_gpu", fake.knn, raising=False)
-    monkeypatch.setattr(search, "_search_on_cpu", search._search_on_gpu)
-    search._gpu_resources.cache_clear()
+    monkeypatch.setattr(faiss_search, "_search_on_cpu", faiss_search._search_on_gpu)
+    faiss_search._gpu_resources.cache_clear()
     yield fake
-    search._gpu_resources.cache_clear()
+    faiss_search._gpu_resources.cache_clear()
 
 
 def neighbours(kind, seed=0):
@@ -64,7 +64,7 @@ def test_models_and_threads_take_turns_at_one_set_of_resources(gpu):
 
 
 def test_each_device_has_its_own_resources(gpu):
-    first, second, first_again = (search._gpu_resources(torch.device("cuda", number)) for number in (0, 1, 0))
+    first, second, first_again = (faiss_search._gpu_resources(torch.device("cuda", number)) for number in (0, 1, 0))
     assert first is first_again
     assert first is not second
 

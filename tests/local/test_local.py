@@ -16,6 +16,7 @@ from support import blobs, check_classifier
 from torchrs.core.errors import TorchrsError
 from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM, tune
 from torchrs.local.tournament import vote
+from torchrs.ops.duel import NO_RIVAL
 from torchrs.svm import SVC
 
 ESTIMATORS = [KNN(), KNNSVM(), BKNNSVM(), DLSVM(), DAGLSVM(gamma="adaptive")]
@@ -74,13 +75,18 @@ def test_stopping_the_vote_early_keeps_its_result(seed):
     counts = random.integers(0, 3, (300, 6)) + np.eye(6)[random.integers(0, 6, 300)]
     decisions, played = random.integers(-2, 3, (300, 6, 6)).astype(float), []
 
-    def play(matches):
-        played.extend(map(tuple, matches.tolist()))
-        return torch.tensor(decisions[*matches.numpy().T])
+    def play(pixels, leaders, rivals):
+        turns, entries = np.nonzero(rivals.numpy() != NO_RIVAL)
+        pairs = np.sort([leaders[entries], rivals[turns, entries]], 0)
+        matches = pixels.numpy()[entries], *pairs
+        played.extend(zip(*matches, strict=True))
+        values = np.zeros(rivals.shape)
+        values[turns, entries] = decisions[matches]
+        return torch.tensor(values)
 
     meets = np.triu(counts[:, :, None] * counts[:, None] > 0, 1)
     wins = (meets & (decisions > 0)).sum(2) + (meets & (decisions <= 0)).sum(1) + (counts > 0)
-    np.testing.assert_array_equal(vote(play, torch.tensor(counts).float())[0], wins.argmax(1))
+    np.testing.assert_array_equal(vote(play, torch.tensor(counts.T.copy()).float())[0], wins.argmax(1))
     assert len(set(played)) == len(played) < meets.sum()
 
 
@@ -177,7 +183,7 @@ def test_faiss_stays_exact_on_clusters_far_apart():
 
 
 def test_asking_for_an_absent_faiss_names_the_remedy(monkeypatch):
-    monkeypatch.setattr("torchrs.local.search.find_spec", lambda name: None)
+    monkeypatch.setattr("torchrs.local.faiss_search.find_spec", lambda name: None)
     X, y, queries = blobs()
     with pytest.raises(TorchrsError, match="needs faiss"):
         KNN(search="faiss").fit(X, y).predict(queries)

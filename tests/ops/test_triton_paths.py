@@ -77,11 +77,11 @@ def test_kernel_sum_in_wide_tiles(body, monkeypatch, dtype, tolerance, features,
 def test_duel_with_features_that_do_not_stay_in_registers(body, dtype, features):
     points, labels = np.random.default_rng(4).normal(size=(7, features)), np.arange(7) % 2
     table, rows = torch.tensor(points, dtype=dtype, device=body), torch.arange(7, dtype=torch.int32, device=body)
-    gamma, matches = table.new_full((1,), 0.05), torch.tensor([[0, 1, 0]], device=body)
-    decisions, converged = duel(table, table, rows % 2, rows[None], gamma, matches, 0.1, 1e-3, 100)
+    gamma, zero = table.new_full((1,), 0.05), torch.tensor([0], device=body)
+    decisions, converged = duel(table, table, rows % 2, rows[None], gamma, zero, zero + 1, zero[None], 0.1, 1e-3, 100)
     assert converged.all()
     expected = SVC(C=0.1, gamma=0.05).fit(points, labels).decision_function(points[:1])
-    np.testing.assert_allclose(decisions.cpu(), expected, rtol=0.2)
+    np.testing.assert_allclose(decisions[0].cpu(), -expected, rtol=0.2)
 
 
 @pytest.mark.parametrize("full", [False, True])

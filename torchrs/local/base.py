@@ -10,24 +10,28 @@ from torchrs.core.arrays import Array, centred, find_centre, like, to_numpy, to_
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_shape
 from torchrs.core.estimator import Classifier, Prediction
 from torchrs.core.limits import MAX_NEIGHBORS
-from torchrs.local.search import SEARCHES, make_index
+from torchrs.local.interior import Balls, find_balls, find_stand_ins
+from torchrs.local.search import SEARCHES, Index
 from torchrs.ops.nearest import smallest
+
+# Fewer pixels do not repay looking for those that lie deep inside a class.
+_MANY_PIXELS = 4096
 
 
 class Neighbourhoods(NamedTuple):
     """Some pixels and their k nearest training samples, in no particular order."""
 
-    features: Tensor  # (pixels, features)
+    pixels: Tensor  # (pixels, features) centred
     distances: Tensor  # (pixels, k) squared
     rows: Tensor  # (pixels, k) int32
 
-    def select(self, pixels: Tensor | slice) -> Self:
-        return type(self)(*(field[pixels] for field in self))
+    def select(self, chosen: Tensor) -> Self:
+        return type(self)(*(field.index_select(0, chosen) for field in self))
 
     def nearest(self, k: int) -> Self:
         """The k nearest, nearest first, and the earlier row first among equals."""
         distances, rows = smallest(self.distances, self.rows, min(k, self.rows.shape[1]))
-        return type(self)(self.features, distances, rows)
+        return type(self)(self.pixels, distances, rows)
 
 
 class NeighbourClassifier(Classifier):
@@ -51,9 +55,14 @@ class NeighbourClassifier(Classifier):
         """With fewer samples than `n_neighbors`, every neighbourhood is all of them."""
         return min(int(self.n_neighbors), len(self.samples_))
 
+    def _centred(self, features: Tensor, dtype: torch.dtype) -> Tensor:
+        # Copying the centre to a GPU for each chunk would make the host wait.
+        centre = self._derived((features.device, "centre"), lambda: to_tensor(self.centre_, features.device))
+        return centred(features, centre, dtype)
+
     def _table(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         check_shape("samples_", self.samples_, (len(self.labels_), self.n_features_in_))
-        return self._derived((device, dtype), lambda: centred(to_tensor(self.samples_, device), self.centre_, dtype))
+        return self._derived((device, dtype), lambda: self._centred(to_tensor(self.samples_, device), dtype))
 
     def _labels(self, device: torch.device) -> Tensor:
         def checked() -> Tensor:
@@ -63,19 +72,30 @@ class NeighbourClassifier(Classifier):
 
         return self._derived((device, "labels"), checked)
 
-    def _find(self, features: Tensor, k: int) -> Neighbourhoods:
-        check_number("n_neighbors", k, 1, MAX_NEIGHBORS, whole=True)
-        device = features.device
+    def _index(self, device: torch.device) -> Index:
+        check_number("n_neighbors", self._k, 1, MAX_NEIGHBORS, whole=True)
         table = self._table(device, torch.float32)
-        index = self._derived((device, self.search), lambda: make_index(table, self.search))
-        distances, rows = index.search(centred(features, self.centre_, torch.float32), k)
-        return Neighbourhoods(features, distances, rows)
+        return self._derived((device, self.search, self._k), lambda: Index(table, self._k, self.search))
+
+    @property
+    def _precision(self) -> torch.dtype:
+        """Of the pixels that `_decide` is given. The search is always in float32."""
+        return torch.float32
+
+    def _find(self, pixels: Tensor) -> Neighbourhoods:
+        return Neighbourhoods(pixels, *self._index(pixels.device).search(pixels))
+
+    def _balls(self, device: torch.device) -> Balls:
+        table = self._table(device, torch.float32)
+        return self._derived(
+            (device, "balls", self._k), lambda: find_balls(table, self._labels(device), self._index(device))
+        )
 
     def _count(self, near: Neighbourhoods, weights: Tensor | None = None) -> Tensor:
-        """(pixels, classes) how many neighbours, or how much of their (pixels, k) weight, each class has."""
+        """(classes, pixels) how many neighbours, or how much of their (pixels, k) weight, each class has."""
         labels = self._labels(near.rows.device).index_select(0, near.rows.flatten()).view_as(near.rows).long()
         weights = near.distances.new_ones(()).expand_as(labels) if weights is None else weights
-        return weights.new_zeros(len(labels), len(self.classes_)).scatter_add_(1, labels, weights)
+        return weights.new_zeros(len(labels), len(self.classes_)).scatter_add_(1, labels, weights).T.contiguous()
 
     def _is_costly(self) -> bool:
         return True
@@ -84,13 +104,24 @@ class NeighbourClassifier(Classifier):
         return 24 * self._k + 48 * len(self.classes_)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
-        return self._decide(self._find(features, self._k), probabilities)
+        pixels = self._centred(features, self._precision)
+        found = find_stand_ins(self._balls(pixels.device), pixels.float()) if len(pixels) >= _MANY_PIXELS else None
+        if found is None:
+            return self._decide(self._find(pixels), probabilities)
+
+        # All unanimous neighbourhoods of a class give the same prediction, so a ball's centre speaks for its pixels.
+        centres, positions = found
+        outside = (positions < 0).nonzero()[:, 0]
+        positions[outside] = torch.arange(len(centres), len(centres) + len(outside), device=outside.device)
+        searched = torch.cat([centres.to(pixels.dtype), pixels.index_select(0, outside)])
+        results = self._decide(self._find(searched), probabilities)
+        return Prediction._make(result if result is None else result.index_select(0, positions) for result in results)
 
     def kneighbors(self, X: Any) -> tuple[Array, Array]:
         """Distances to each sample's neighbours and their rows in the training set, nearest first."""
 
         def in_order(features: Tensor) -> tuple[Tensor, Tensor]:
-            near = self._find(features, self._k).nearest(self._k)
+            near = self._find(self._centred(features, torch.float32)).nearest(self._k)
             return near.distances, near.rows
 
         distances, rows = self._map(X, in_order)

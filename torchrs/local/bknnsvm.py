@@ -1,12 +1,13 @@
 """Local SVMs only where the neighbours' vote is uncertain."""
 
+from dataclasses import KW_ONLY, dataclass
+
 import numpy as np
 import torch
 from scipy.special import betainc
 from torch import Tensor
 
-from torchrs.core.arrays import to_tensor
-from torchrs.core.device import Device
+from torchrs.core.arrays import first_highest, to_tensor
 from torchrs.core.errors import check_number
 from torchrs.local.base import Neighbourhoods
 from torchrs.local.knnsvm import KNNSVM, LOCAL_SVM
@@ -19,6 +20,7 @@ _PARTS = 16
 _CONFIDENT = len(KNNSVM.ROUTES)
 
 
+@dataclass(eq=False, repr=False)
 class BKNNSVM(KNNSVM):
     """A pixel gets a local SVM only if the Beta posterior of its neighbours' votes is uncertain.
 
@@ -36,20 +38,10 @@ class BKNNSVM(KNNSVM):
     # Model files that lack this attribute gave each neighbour one vote, and they keep their maps.
     weighted_ = False
 
-    def __init__(
-        self,
-        n_neighbors: int = 32,
-        C: float = 2.0,
-        gamma: float | str = "adaptive",
-        *,
-        uncertainty: float = 0.05,
-        gamma_factor: float = 1.0,
-        tol: float = 1e-3,
-        search: str = "auto",
-        device: Device = "auto",
-    ) -> None:
-        super().__init__(n_neighbors, C, gamma, gamma_factor=gamma_factor, tol=tol, search=search, device=device)
-        self.uncertainty = uncertainty
+    C: float = 2.0
+    gamma: float | str = "adaptive"
+    _: KW_ONLY
+    uncertainty: float = 0.05
 
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         check_number("uncertainty", self.uncertainty, 0, 1)
@@ -61,33 +53,32 @@ class BKNNSVM(KNNSVM):
         mixed = (routes == LOCAL_SVM).nonzero()[:, 0]
         vote = self._weighted_vote if self.weighted_ else self._equal_vote
         leaders, is_confident = vote(near.select(mixed))
-        routes[mixed[is_confident]] = _CONFIDENT
+        routes[mixed] = torch.where(is_confident, _CONFIDENT, routes[mixed])
         winners[mixed] = leaders
         return routes, winners
 
     def _weighted_vote(self, near: Neighbourhoods) -> tuple[Tensor, Tensor]:
         """Each pixel's leading class, and whether its lead is safe."""
         weights = self._count(near, _closeness(near.distances))
-        parts = (weights / weights.sum(1, keepdim=True)).mul_(_VOTES * _PARTS).round_()
-        return weights.argmax(1), self._is_confident(parts, _VOTES, _PARTS)
+        parts = (weights / weights.sum(0)).mul_(_VOTES * _PARTS).round_()
+        return first_highest(weights), self._is_confident(parts, _VOTES, _PARTS)
 
     def _equal_vote(self, near: Neighbourhoods) -> tuple[Tensor, Tensor]:
         """The same with one vote a neighbour. The nearest three choose, and a tie goes to the commoner class."""
         k = near.rows.shape[1]
         counts = self._count(near)
         ranks = self._count(near.nearest(3)) * (k + 1) + counts
-        return ranks.argmax(1), self._is_confident(counts, k, 1)
+        return first_highest(ranks), self._is_confident(counts, k, 1)
 
     def _is_confident(self, tallies: Tensor, votes: int, parts: int) -> Tensor:
-        """(pixels,) from (pixels, classes) whole numbers, which count `votes` votes of `parts` parts each."""
+        """(pixels,) from (classes, pixels) whole numbers, which count `votes` votes of `parts` parts each."""
         device = tallies.device
         safe = self._derived(
             (device, votes, parts, self.uncertainty),
             lambda: to_tensor(_safe_rivals(votes, parts, self.uncertainty), device),
         )
-        largest, leaders = tallies.max(1)
-        runner_up = tallies.scatter(1, leaders[:, None], 0).amax(1)
-        return runner_up < safe[largest.long()]
+        runner_up = tallies.scatter(0, first_highest(tallies)[None], 0).amax(0)
+        return runner_up < safe[tallies.amax(0).long()]
 
 
 def _safe_rivals(votes: int, parts: int, uncertainty: float) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Local SVMs only near a global SVM's boundary."""
 
+from dataclasses import KW_ONLY, dataclass
+
 import torch
 from torch import Tensor
 
 from torchrs.core.arrays import to_numpy
-from torchrs.core.device import Device
 from torchrs.core.errors import check_number
 from torchrs.core.estimator import Prediction
 from torchrs.core.folds import thin
@@ -16,6 +17,7 @@ from torchrs.svm.multiclass import margins
 _GLOBAL_SVM = len(KNNSVM.ROUTES)
 
 
+@dataclass(eq=False, repr=False)
 class DLSVM(KNNSVM):
     """A global SVM labels every pixel, and those close to its boundary are passed on to `KNNSVM`.
 
@@ -32,26 +34,11 @@ class DLSVM(KNNSVM):
 
     ROUTES = (*KNNSVM.ROUTES, "global SVM")
 
-    def __init__(
-        self,
-        n_neighbors: int = 32,
-        C: float = 1.0,
-        gamma: float | str = "scale",
-        *,
-        margin: float = 0.5,
-        global_C: float | None = None,
-        global_gamma: float | str | None = None,
-        global_samples: int = 50_000,
-        gamma_factor: float = 1.0,
-        tol: float = 1e-3,
-        search: str = "auto",
-        device: Device = "auto",
-    ) -> None:
-        super().__init__(n_neighbors, C, gamma, gamma_factor=gamma_factor, tol=tol, search=search, device=device)
-        self.margin = margin
-        self.global_samples = global_samples
-        self.global_C = global_C
-        self.global_gamma = global_gamma
+    _: KW_ONLY
+    margin: float = 0.5
+    global_C: float | None = None
+    global_gamma: float | str | None = None
+    global_samples: int = 50_000
 
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         check_number("margin", self.margin, 0)

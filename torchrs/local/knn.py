@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchrs.core.arrays import first_highest
 from torchrs.core.device import Device
 from torchrs.core.errors import check_choice
 from torchrs.core.estimator import Prediction, favour_winners
@@ -34,10 +35,10 @@ class KNN(NeighbourClassifier):
     def _decide(self, near: Neighbourhoods, probabilities: bool) -> Prediction:
         weights = _inverse_distances(near.distances) if self.weights == "distance" else None
         votes = self._count(near, weights)
-        winners = votes.argmax(1)
+        winners = first_highest(votes)
         if not probabilities:
             return Prediction(winners)
-        shares = (votes / votes.sum(1, keepdim=True)).float()
+        shares = (votes / votes.sum(0)).float().T
         return Prediction(winners, favour_winners(shares, winners))
 
 

@@ -1,17 +1,18 @@
 """Local SVMs: the mechanism that the other local methods vary."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import centred
+from torchrs.core.arrays import first_highest, sorted_rows
 from torchrs.core.device import Device
 from torchrs.core.errors import check_positive
 from torchrs.core.estimator import Prediction, favour_winners
 from torchrs.local.base import NeighbourClassifier, Neighbourhoods
 from torchrs.local.tournament import vote
-from torchrs.ops.duel import duel
+from torchrs.ops.duel import NO_RIVAL, duel
 from torchrs.svm.dual import MAX_STEPS, warn_unconverged
 from torchrs.svm.kernels import choose_precision, resolve_gamma
 
@@ -22,6 +23,7 @@ _DEFEAT_WEIGHT = 2.5
 _COUNT_WEIGHT = 0.5
 
 
+@dataclass(eq=False, repr=False)
 class KNNSVM(NeighbourClassifier):
     """Each pixel is classified by an RBF SVM trained on its k nearest samples, unless they all agree.
 
@@ -38,24 +40,14 @@ class KNNSVM(NeighbourClassifier):
     ROUTES: ClassVar[tuple[str, ...]] = ("unanimous", "local SVM")
     _tournament = staticmethod(vote)
 
-    def __init__(
-        self,
-        n_neighbors: int = 32,
-        C: float = 1.0,
-        gamma: float | str = "scale",
-        *,
-        gamma_factor: float = 1.0,
-        tol: float = 1e-3,
-        search: str = "auto",
-        device: Device = "auto",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.C = C
-        self.gamma = gamma
-        self.gamma_factor = gamma_factor
-        self.tol = tol
-        self.search = search
-        self.device = device
+    n_neighbors: int = 32
+    C: float = 1.0
+    gamma: float | str = "scale"
+    _: KW_ONLY
+    gamma_factor: float = 1.0
+    tol: float = 1e-3
+    search: str = "auto"
+    device: Device = "auto"
 
     def _fit(self, features: Tensor, labels: Tensor) -> None:
         for name in ("C", "gamma_factor", "tol"):
@@ -64,43 +56,52 @@ class KNNSVM(NeighbourClassifier):
         super()._fit(features, labels)
         self.gamma_ = resolve_gamma("scale" if self.gamma == "adaptive" else self.gamma, features)
 
+    @property
+    def _precision(self) -> torch.dtype:
+        return choose_precision(self.C, self._k, self.tol)
+
     def _gammas(self, distances: Tensor) -> Tensor:
         if self.gamma != "adaptive":
             return distances.new_full((len(distances),), self.gamma_ * self.gamma_factor, dtype=torch.float64)
         # Where most neighbours repeat the pixel the median is 0, and the farthest sets the scale instead.
-        median = distances.median(1).values
-        scale = median.where(median > 0, distances.amax(1)).clamp(min=1e-12 / self.gamma_)
+        ordered = sorted_rows(distances)
+        median = ordered[:, (distances.shape[1] - 1) // 2]
+        scale = median.where(median > 0, ordered[:, -1]).clamp(min=1e-12 / self.gamma_)
         return (self.gamma_factor / scale).clamp(max=1e30)
 
     def _train_locally(self, near: Neighbourhoods, counts: Tensor) -> tuple[Tensor, Tensor]:
         """The winners and defeats of the tournament, for neighbourhoods that are all mixed."""
         device = counts.device
-        dtype = choose_precision(self.C, near.rows.shape[1], self.tol)
-        queries = centred(near.features, self.centre_, dtype)
+        dtype = near.pixels.dtype
         gammas = self._gammas(near.distances).to(dtype)
         table = self._table(device, dtype)
         labels = self._labels(device)
+        rounds = []
 
-        def play(matches: Tensor) -> Tensor:
-            decisions, converged = duel(queries, table, labels, near.rows, gammas, matches, self.C, self.tol, MAX_STEPS)
-            warn_unconverged(converged)
+        def play(pixels: Tensor, leaders: Tensor, rivals: Tensor) -> Tensor:
+            decisions, converged = duel(
+                near.pixels, table, labels, near.rows, gammas, pixels, leaders, rivals, self.C, self.tol, MAX_STEPS
+            )
+            rounds.append((converged, rivals))
             return decisions
 
-        return self._tournament(play, counts)
+        outcome = self._tournament(play, counts)
+        if rounds and not torch.stack([converged.all() for converged, _ in rounds]).all():
+            warn_unconverged(torch.cat([converged[rivals != NO_RIVAL] for converged, rivals in rounds]))
+        return outcome
 
     def _triage(self, near: Neighbourhoods, counts: Tensor) -> tuple[Tensor, Tensor]:
         """Each pixel's route, and its winner unless that route is `LOCAL_SVM`."""
-        most, winners = counts.max(1)
-        is_mixed = most < near.rows.shape[1]
+        is_mixed = counts.amax(0) < near.rows.shape[1]
         # False and true are the positions of "unanimous" and "local SVM".
-        return is_mixed.long(), winners
+        return is_mixed.long(), first_highest(counts)
 
     def _decide(self, near: Neighbourhoods, probabilities: bool) -> Prediction:
         counts = self._count(near)
         routes, winners = self._triage(near, counts)
         hard = (routes == LOCAL_SVM).nonzero()[:, 0]
-        local_winners, defeats = self._train_locally(near.select(hard), counts[hard])
-        winners[hard] = local_winners
+        local_winners, defeats = self._train_locally(near.select(hard), counts[:, hard])
+        winners.index_copy_(0, hard, local_winners)
         shares = _probabilities(counts, winners, hard, defeats) if probabilities else None
         return Prediction(winners, shares, routes)
 
@@ -113,11 +114,12 @@ class KNNSVM(NeighbourClassifier):
 
 
 def _probabilities(counts: Tensor, winners: Tensor, hard: Tensor, defeats: Tensor) -> Tensor:
-    """p(class) is proportional to (count + 1 / (4 classes)) ** 0.5 exp(-2.5 worst defeat).
+    """(pixels, classes), where p(class) is proportional to (count + 1 / (4 classes)) ** 0.5 exp(-2.5 worst defeat).
 
     A loser that met no local SVM is taken to lie on the margin: a defeat by 1.
     """
-    worst = torch.ones_like(counts).scatter_(1, winners[:, None], 0)
-    worst[hard] = defeats.where(counts[hard] > 0, 1)
-    logits = _COUNT_WEIGHT * (counts + 0.25 / counts.shape[1]).log() - _DEFEAT_WEIGHT * worst
-    return favour_winners(logits.softmax(1), winners)
+    worst = torch.ones_like(counts).scatter_(0, winners[None], 0)
+    worst[:, hard] = defeats.where(counts[:, hard] > 0, 1)
+    logits = _COUNT_WEIGHT * (counts + 0.25 / len(counts)).log() - _DEFEAT_WEIGHT * worst
+    # Only along the last axis does softmax round a pixel in the same way wherever it lies in the chunk.
+    return favour_winners(logits.T.contiguous().softmax(1), winners)

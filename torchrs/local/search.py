@@ -1,107 +1,83 @@
-"""Choosing a neighbour search: the built-in one, or FAISS."""
+"""The index of a training set: which samples it needs, and whether the built-in search or FAISS serves it."""
 
-import threading
-from functools import cache
-from importlib.util import find_spec
-from typing import Any
+import time
 
 import torch
 from torch import Tensor
 
-from torchrs.core.device import on_device
-from torchrs.core.errors import TorchrsError
-from torchrs.core.memory import chunks
-from torchrs.ops.nearest import Nearest, smallest
+from torchrs.core.arrays import matmul
+from torchrs.local.faiss_search import Faiss, has_faiss
+from torchrs.ops.nearest import Nearest
 
 SEARCHES = ("auto", "builtin", "faiss")
-# Candidates beyond k that FAISS is asked for.
-_SPARE = 16
-# FAISS's resources serve one thread at a time. A fork cannot strand these locks, as its child cannot use the GPUs.
-_GPU_LOCKS: dict[torch.device, threading.Lock] = {}
+# Among fewer samples, repeats cost less time than finding them does.
+_THINNED_SAMPLES = 10_000
+# From so many samples on, "auto" times both searches on these kinds of device. On a CPU, FAISS wins at no size.
+_TIMED_SAMPLES = {"cuda": 50_000}
+_TIMED_QUERIES = 2048
+# FAISS must be this much faster, so that the choice does not turn on noise.
+_FAISS_LEAD = 1.25
 
 
-class Faiss:
-    """FAISS's exhaustive search on the samples' device, with the interface of `Nearest`. Tensors stay there.
+class Index:
+    """Finds the k nearest of centred (samples, features), by one of the `SEARCHES`."""
 
-    FAISS expands the square, which loses digits where clusters lie far from the centre. So its candidates are
-    measured again, and a query for which rounding could have hidden a neighbour goes to the built-in search.
-    """
+    def __init__(self, samples: Tensor, k: int, search: str) -> None:
+        self._k = k
+        self._rows = _needed_rows(samples, k)
+        if self._rows is not None:
+            samples = samples.index_select(0, self._rows)
+        self._searcher = _choose(samples, k, search)
 
-    def __init__(self, samples: Tensor) -> None:
-        if not _has_faiss(samples.device):
-            extra = "gpu" if samples.is_cuda else "cpu"
-            raise TorchrsError(f"search='faiss' needs faiss-{extra}. Install it, or use search='builtin'.")
-        self._samples = samples.float().contiguous()
-        self._builtin: Nearest | None = None
-
-    def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        queries = queries.float().contiguous()
-        samples, features = self._samples.shape
-        count = min(k + _SPARE, samples)
-        find_candidates = _search_on_gpu if queries.is_cuda else _search_on_cpu
-        rough, candidates = find_candidates(self._samples, queries, count)
-        measured = torch.empty_like(rough)
-        for chunk in chunks(len(queries), 8 * count * features, queries.device):
-            measured[chunk] = (self._samples[candidates[chunk]] - queries[chunk, None]).square_().sum(2)
-        distances, rows = smallest(measured, candidates, k)
-        if count == samples:
-            return distances, rows
-
-        farthest = rough[:, -1]
-        error = 4 * features**0.5 * torch.finfo(torch.float32).eps * (queries.square().sum(1) + farthest)
-        doubtful = (farthest - error <= distances[:, -1]).nonzero()[:, 0]
-        if len(doubtful):
-            if self._builtin is None:
-                self._builtin = Nearest(self._samples)
-            distances[doubtful], rows[doubtful] = self._builtin.search(queries[doubtful], k)
+    def search(self, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Nearest.search`."""
+        distances, rows = self._searcher.search(queries, self._k)
+        if self._rows is not None:
+            rows = self._rows.index_select(0, rows.flatten()).view_as(rows)
         return distances, rows
 
 
-def _search_on_cpu(samples: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """FAISS's (queries, k) squared distances, in rising order, and their rows."""
-    import faiss
+def _needed_rows(samples: Tensor, k: int) -> Tensor | None:
+    """The int32 rows of the samples that can be among the k nearest, or None for all.
 
-    distances, rows = faiss.knn(queries.numpy(), samples.numpy(), k)
-    return torch.from_numpy(distances), torch.from_numpy(rows)
-
-
-def _search_on_gpu(samples: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The same on a GPU. It builds no index, since even freeing one would touch the resources outside the lock."""
-    import faiss
-    import faiss.contrib.torch_utils  # teaches FAISS to take and return tensors
-
-    device = samples.device
-    with _GPU_LOCKS.setdefault(device, threading.Lock()), on_device(samples):
-        try:
-            return faiss.knn_gpu(_gpu_resources(device), queries, samples, k)
-        except RuntimeError as error:
-            if "out of memory" not in str(error):
-                raise
-            # FAISS cannot allocate what PyTorch keeps in its cache. The caller tries again with fewer queries.
-            torch.cuda.empty_cache()
-            raise torch.OutOfMemoryError(f"FAISS ran out of memory on {device}: {error}") from error
-
-
-@cache
-def _gpu_resources(device: torch.device) -> Any:
-    """FAISS's streams and scratch memory, which take up to 1.5 GiB, for all the searches on a device."""
-    import faiss
-
-    return faiss.StandardGpuResources()
-
-
-def _has_faiss(device: torch.device) -> bool:
-    if find_spec("faiss") is None:
-        return False
-    import faiss
-
-    return device.type == "cpu" or hasattr(faiss, "StandardGpuResources")
-
-
-def make_index(samples: Tensor, search: str) -> Nearest | Faiss:
-    """Index centred (samples, features).
-
-    "auto" is the built-in search on every device. On a CPU it measured faster at every size, and on a GPU it never
-    makes the host wait, as the check of FAISS's candidates does.
+    A sample with k equal ones before it never is. A colour of an 8-bit picture can repeat many thousand times, and
+    a search would have to look at every copy.
     """
-    return Faiss(samples) if search == "faiss" else Nearest(samples)
+    if len(samples) < _THINNED_SAMPLES:
+        return None
+    weights = torch.arange(samples.shape[1], dtype=samples.dtype, device=samples.device).add_(2.1).sqrt_()
+    # Sorted by such a key, equal samples follow each other in the order of their rows.
+    keys, order = matmul(samples, weights).sort(stable=True)
+    if not (keys[k:] == keys[:-k]).any():
+        return None
+    places = (keys[1:] == keys[:-1]).nonzero()[:, 0] + 1
+    repeats = torch.zeros_like(order)
+    repeats[places] = (samples[order[places]] == samples[order[places - 1]]).all(1).long()
+    repeats_so_far = repeats.cumsum(0)
+    is_needed = torch.ones_like(order, dtype=torch.bool)
+    is_needed[order[k:]] = repeats_so_far[k:] - repeats_so_far[:-k] < k
+    return is_needed.nonzero()[:, 0].int()
+
+
+def _choose(samples: Tensor, k: int, search: str) -> Nearest | Faiss:
+    if search == "faiss":
+        return Faiss(samples)
+    builtin = Nearest(samples)
+    is_large = len(samples) >= _TIMED_SAMPLES.get(samples.device.type, torch.inf)
+    if search == "builtin" or not is_large or not has_faiss(samples.device):
+        return builtin
+    faiss = Faiss(samples)
+    queries = samples[:: max(1, len(samples) // _TIMED_QUERIES)]
+    return faiss if _FAISS_LEAD * _seconds(faiss, queries, k) < _seconds(builtin, queries, k) else builtin
+
+
+def _seconds(searcher: Nearest | Faiss, queries: Tensor, k: int) -> float:
+    """The faster of two searches, as the first compiles kernels."""
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        distances, _ = searcher.search(queries, k)
+        # Reading a result waits for the device.
+        distances[-1, -1].item()
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from torch import Tensor
 
 from torchrs import svm
-from torchrs.core.arrays import to_features, to_numpy, to_tensor
+from torchrs.core.arrays import to_numpy, to_tensor
 from torchrs.core.device import resolve_device
 from torchrs.core.folds import Split, best_on_grid, resolve_splits, thin
 from torchrs.core.memory import chunks
@@ -19,7 +19,7 @@ from torchrs.local.base import NeighbourClassifier, Neighbourhoods
 from torchrs.local.bknnsvm import BKNNSVM
 from torchrs.local.dlsvm import DLSVM
 from torchrs.local.knnsvm import KNNSVM
-from torchrs.local.search import make_index
+from torchrs.local.search import Index
 
 _KNN_GRID = {"n_neighbors": (1, 3, 5, 9, 15, 25, 41)}
 _LOCAL_GRID = {"n_neighbors": (32, 64, 128), "C": (1.0, 4.0, 16.0), "gamma_factor": (0.25, 0.5, 1.0, 2.0)}
@@ -113,19 +113,23 @@ def _held_out(
     tests, distances, neighbours = [], [], []
     for train, test in splits:
         test = test[thin(model.labels_[test], _MOST_TESTS // len(splits) + 1)]
-        found, positions = make_index(table[train], model.search).search(table[test], k)
+        found, positions = Index(table[train], k, model.search).search(table[test])
         tests.append(test)
         distances.append(found)
         neighbours.append(to_tensor(train, device, torch.int32)[positions])
     tested = np.concatenate(tests)
-    near = Neighbourhoods(to_features(model.samples_[tested], device), torch.cat(distances), torch.cat(neighbours))
+    pixels = model._centred(to_tensor(model.samples_[tested], device), torch.float64)
+    near = Neighbourhoods(pixels, torch.cat(distances), torch.cat(neighbours))
     return near.nearest(k), model._labels(device)[tested]
 
 
 def _accuracy(model: NeighbourClassifier, near: Neighbourhoods, truth: Tensor) -> float:
-    near = near._replace(distances=near.distances[:, : model._k], rows=near.rows[:, : model._k].contiguous())
+    """The share of the held-out samples that the model gets right, from their first k neighbours."""
+    k = model._k
+    near = Neighbourhoods(near.pixels.to(model._precision), near.distances[:, :k], near.rows[:, :k])
+    pixels = torch.arange(len(truth), device=truth.device)
     parts = chunks(len(truth), model._row_bytes(), truth.device)
-    winners = torch.cat([model._decide(near.select(part), False).winners for part in parts])
+    winners = torch.cat([model._decide(near.select(pixels[part]), False).winners for part in parts])
     return float((winners == truth).double().mean())
 
 

@@ -41,4 +41,5 @@ for dtype in (torch.float32, torch.float64):
 
     for features, k in ((6, 32), (6, 128), (12, 32), (16, 128), (103, 128), (200, 32), (200, 128), (200, 1024)):
         table, neighbours = tables[features], torch.zeros(2, k, dtype=torch.int32)
-        duel(table, table, neighbours[0], neighbours, gamma, torch.zeros(2, 3, dtype=torch.int64), 1.0, 1e-3, 100)
+        pixels = torch.arange(2)
+        duel(table, table, neighbours[0], neighbours, gamma, pixels, pixels, pixels[None], 1.0, 1e-3, 100)

@@ -9,6 +9,7 @@ from torchrs.ops import body
 SETTLED = 8.0
 # The gap at which the decision value is first looked at.
 FIRST_GAP = 0.25
+NO_RIVAL = -1
 
 
 def duel(
@@ -17,30 +18,35 @@ def duel(
     labels: Tensor,
     neighbours: Tensor,
     gamma: Tensor,
-    matches: Tensor,
+    pixels: Tensor,
+    leaders: Tensor,
+    rivals: Tensor,
     C: float,
     tol: float,
     max_steps: int,
 ) -> tuple[Tensor, Tensor]:
-    """Train an RBF SVM for each match, on the pixel's neighbours of the two classes.
+    """For some pixels, train an RBF SVM between a leading class and each of its rivals, on the pixel's neighbours.
 
     Args:
-        queries: (pixels, features), of the table's dtype.
+        queries: (all pixels, features), of the table's dtype.
         table: (samples, features).
         labels: (samples,) int32 classes.
-        neighbours: (pixels, k) int32 rows of the table.
-        gamma: (pixels,).
-        matches: (matches, 3) of pixel, first class and second class. Both occur among the neighbours.
+        neighbours: (all pixels, k) int32 rows of the table.
+        gamma: (all pixels,).
+        pixels: (entries,) int64 rows of the queries.
+        leaders: (entries,) classes that occur among those pixels' neighbours.
+        rivals: (turns, entries) other classes that occur there, or `NO_RIVAL`.
 
     Returns:
-        (matches,) decision values at the pixel, positive for the first class, and whether each converged.
+        (turns, entries) decision values at the pixel, positive for the lower of the two classes, and whether each
+        converged. Without a rival they are 0 and true.
     """
-    decisions = table.new_empty(len(matches))
-    converged = table.new_empty(len(matches), dtype=torch.bool)
-    if len(matches):
+    decisions = table.new_zeros(rivals.shape)
+    converged = table.new_ones(rivals.shape, dtype=torch.bool)
+    if rivals.numel():
         body(__name__, table.device).duel(
             queries.contiguous(), table.contiguous(), labels, neighbours.contiguous(),
-            gamma.to(table.dtype).contiguous(), matches.contiguous(), float(C), float(tol), max_steps,
-            decisions, converged,
+            gamma.to(table.dtype).contiguous(), pixels.contiguous(), leaders.int().contiguous(),
+            rivals.int().contiguous(), float(C), float(tol), max_steps, decisions, converged,
         )  # fmt: skip
     return decisions, converged

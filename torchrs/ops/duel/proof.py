@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from sklearn.svm import SVC
 
-from torchrs.ops.duel import SETTLED, duel
+from torchrs.ops.duel import NO_RIVAL, SETTLED, duel
 from torchrs.ops.proof.claims import TOLERANCE, Claim, normal
 
 _PER_CLASS = 4
-_MATCHES = ((0, 0, 1), (1, 1, 0))
+# Each pixel has one rival, at a turn of its own.
+_PIXELS = (1, 0)
+_LEADERS = (0, 1)
+_RIVALS = ((1, NO_RIVAL), (NO_RIVAL, 0))
 # At this C every variable ends at a bound, so the solution is exact.
 _SMALL_C = 0.0625
 
@@ -36,10 +39,10 @@ def _claims(
     gammas = np.array([0.5, 1.0]) / features
 
     expected = []
-    for pixel, first, _ in _MATCHES:
+    for pixel in _PIXELS:
         # Without a seed, scikit-learn would draw one from the user's global generator.
         svm = SVC(C=C, gamma=gammas[pixel], tol=1e-6, random_state=0)
-        svm.fit(samples[labels < 2], labels[labels < 2] == first)
+        svm.fit(samples[labels < 2], labels[labels < 2] == 0)
         expected.append(svm.decision_function(queries)[pixel])
 
     table = torch.tensor(samples, dtype=dtype, device=device)
@@ -49,11 +52,13 @@ def _claims(
         torch.tensor(labels, dtype=torch.int32, device=device),
         torch.tensor(neighbours, dtype=torch.int32, device=device),
         table.new_tensor(gammas),
-        torch.tensor(_MATCHES, device=device),
+        torch.tensor(_PIXELS, device=device),
+        torch.tensor(_LEADERS, device=device),
+        torch.tensor(_RIVALS, device=device),
         C,
         tol=1e-3,
         max_steps=1000,
     )
     case = f"{k} neighbours of {features} features in {dtype} at C = {C:g}"
-    yield Claim(f"the decisions of {case}", decisions, expected, tolerance)
-    yield Claim(f"the convergence of {case}", converged, [True, True])
+    yield Claim(f"the decisions of {case}", decisions, np.diag(expected), tolerance)
+    yield Claim(f"the convergence of {case}", converged, np.ones((2, 2), bool))

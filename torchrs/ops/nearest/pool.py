@@ -1,94 +1,168 @@
-"""The CPU search's candidates: an unsorted pool that is cut to its k nearest whenever it fills."""
+"""The CPU search's candidates: an unsorted pool that is cut to its k nearest whenever it fills.
 
-from typing import Any
+A candidate's row travels as a tag: the float32 whose bits are the row plus `TAG_OFFSET`. Tags sort as their rows do,
+so the vector operations that compare distances also break their ties.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from torchrs.ops.jit import inline
-from torchrs.ops.nearest.tree import FAN
-from torchrs.ops.simd import Pointer, count, fill, largest, load, maximum, minimum, narrow, pack, smallest, store, where
+from torchrs.ops.jit import inline, scratch
+from torchrs.ops.simd import (
+    Pointer,
+    Vector,
+    count,
+    fill,
+    largest,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    pack,
+    pointer,
+    smallest,
+    store,
+    where,
+)
 
+# The lanes of a vector of float32.
+LANES = 16
 FARTHEST = np.finfo(np.float32).max
+# The bits of 1.0, which keep tags clear of the subnormal numbers.
+TAG_OFFSET = 0x3F800000
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
-def pool_size(k: int) -> int:
-    """Room for the candidates, and for the whole vectors that are written past them."""
-    return 2 * k + 4 * FAN
+class Pool(NamedTuple):
+    """Room for candidates, and for the whole vectors that are written past them."""
+
+    distances: Pointer
+    tags: Pointer
+    spare: Pointer  # for `cut`
 
 
-@inline
-def _kth(pool: Pointer, size: int, k: int, high: float) -> tuple[float, int]:
-    """The k-th smallest of a pool padded with NaN, whose values are at most `high`, and how many reach it."""
-    zero = narrow(pool)
-    low = np.float32(0)
-    under = 0
-    reached = size
-    while True:
-        # Neighbour counts grow faster than linearly with the squared radius, so the guess errs on the high side.
-        share = np.float32(k - under + 0.5) / np.float32(reached - under + 1)
-        pivot = low + (high - low) * min(max(share, np.float32(0.25)), np.float32(0.9))
-        pivot = pivot if pivot < high else low
-        inside = 0
-        below = zero
-        above = fill(zero, FARTHEST)
-        for at in range(0, size, FAN):
-            values = load(pool, at, zero)
-            inside += count(values <= pivot)
-            below = maximum(where(values <= pivot, values, zero), below)
-            above = minimum(where(pivot < values, values, above), above)
-        enough = inside >= k
-        # Each end of the bracket moves together with its count.
-        high, reached = (largest(below), inside) if enough else (high, reached)
-        low, under = (low, under) if enough else (smallest(above), inside)
-        if inside == k or low >= high:
-            return high, reached
+def to_tags(rows: Tensor) -> Tensor:
+    return (rows.int() + TAG_OFFSET).view(torch.float32)
+
+
+def allocate_pools(tasks: int, k: int) -> Tensor:
+    """Scratch for `own_pool`. A pool holds twice k candidates, and `LANES` vectors more."""
+    room = (2 * k // LANES + LANES + 4) * LANES
+    return scratch(tasks, 3 * room, torch.float32)
 
 
 @inline
-def _kth_of_few(pool: Pointer, size: int, k: int) -> tuple[float, int]:
-    """`_kth` of at most two vectors, by counting the values below each. It has no branch to mispredict."""
-    zero = narrow(pool)
-    first, second = load(pool, 0, zero), load(pool, FAN, zero)
-    below_first = below_second = zero
+def own_pool(pools: np.ndarray, thread: int) -> Pool:
+    room = pools.shape[1] // 3
+    start = pointer(pools, thread * pools.shape[1])
+    return Pool(start, pointer(start, room), pointer(start, 2 * room))
+
+
+@inline
+def lane_numbers() -> Vector:
+    return load(pointer(_LANE_NUMBERS, 0), 0, narrow(_LANE_NUMBERS))
+
+
+@inline
+def append(pool: Pool, size: int, chosen: Any, distances: Vector, tags: Vector) -> int:
+    """Add the chosen lanes to a pool of this size, and return its new size."""
+    store(pool.distances, size, pack(chosen, distances))
+    store(pool.tags, size, pack(chosen, tags))
+    return size + count(chosen)
+
+
+@inline
+def _load_keys(keys: Pointer, at: int, size: int) -> Vector:
+    """NaN past the last key, so that no comparison holds there."""
+    return where(lane_numbers() < size - at, load(keys, at, narrow(keys)), np.nan)
+
+
+@inline
+def _bracket(keys: Pointer, size: int, k: int) -> tuple[float, float]:
+    """Bounds with low < the k-th smallest key <= high, a sixteenth of the keys' range apart."""
+    zero = narrow(keys)
+    least = fill(zero, FARTHEST)
+    most = zero
+    for at in range(0, size, LANES):
+        some = _load_keys(keys, at, size)
+        least = minimum(some, least)
+        most = maximum(some, most)
+    top = largest(most)
+    bounds = top - lane_numbers() * ((top - smallest(least)) * np.float32(1 / LANES))
+
+    # Each lane counts the keys up to its bound, in four sums that do not wait for each other.
+    for at in range(size, size + 3):
+        keys[at] = np.nan
+    a = b = c = d = zero
+    for at in range(0, size, 4):
+        a = where(keys[at] <= bounds, a + 1, a)
+        b = where(keys[at + 1] <= bounds, b + 1, b)
+        c = where(keys[at + 2] <= bounds, c + 1, c)
+        d = where(keys[at + 3] <= bounds, d + 1, d)
+    is_short = (a + b) + (c + d) < k
+    return largest(where(is_short, bounds, -1)), smallest(where(is_short, FARTHEST, bounds))
+
+
+@inline
+def _kth(keys: Pointer, size: int, k: int, spare: Pointer) -> tuple[float, int, int]:
+    """The k-th smallest key, how many keys equal it, and how many of those are among the k smallest.
+
+    The keys inside a bracket of it are bracketed again, until they fit in one vector or are all equal.
+    """
+    while size > LANES:
+        low, high = _bracket(keys, size, k)
+        left = 0
+        for at in range(0, size, LANES):
+            some = _load_keys(keys, at, size)
+            k -= count(some <= low)
+            is_inside = where(low < some, some, np.nan) <= high
+            store(spare, left, pack(is_inside, some))
+            left += count(is_inside)
+        if left == size:
+            return high, size, k
+        keys = spare
+        size = left
+
+    some = _load_keys(keys, 0, size)
+    below = zero = narrow(keys)
     for at in range(size):
-        below_first = where(pool[at] < first, below_first + 1, below_first)
-        below_second = where(pool[at] < second, below_second + 1, below_second)
-    near_first = where(below_first < k, first, zero)
-    near_second = where(below_second < k, second, zero)
-    radius = largest(maximum(near_first, maximum(near_second, zero)))
-    return radius, count(first <= radius) + count(second <= radius)
+        below = where(keys[at] < some, below + 1, below)
+    kth = largest(maximum(where(below < k, some, zero), zero))
+    return kth, count(some == kth), k - count(some < kth)
 
 
 @inline
-def cut(pool: Pointer, rows: Pointer, size: int, k: int) -> float:
-    """Keep the k nearest of the pool, the earlier rows among equals. Returns their radius."""
-    zero = narrow(pool)
-    store(pool, size, fill(zero, np.nan))
-    if size <= 2 * FAN:
-        store(pool, size + FAN, fill(zero, np.nan))
-        radius, reached = _kth_of_few(pool, size, k)
-    else:
-        farthest = zero
-        for at in range(0, size, FAN):
-            farthest = maximum(load(pool, at, zero), farthest)
-        radius, reached = _kth(pool, size, k, largest(farthest))
-    for _ in range(reached - k):
-        latest = 0
-        row = -1
-        for at in range(size):
-            if pool[at] == radius and rows[at] > row:
-                latest = at
-                row = rows[at]
-        pool[latest] = np.nan
+def cut(pool: Pool, size: int, k: int) -> float:
+    """Keep the k nearest of the pool in their order, the earlier rows among equals. Returns their radius."""
+    zero = narrow(pool.distances)
+    radius, tied, wanted = _kth(pool.distances, size, k, pool.spare)
+    last_tag = FARTHEST
+    if tied > wanted:
+        found = 0
+        for at in range(0, size, LANES):
+            is_tied = _load_keys(pool.distances, at, size) == radius
+            store(pool.spare, found, pack(is_tied, load(pool.tags, at, zero)))
+            found += count(is_tied)
+        last_tag, _, _ = _kth(pool.spare, tied, wanted, pool.spare)
     kept = 0
-    for at in range(0, size, FAN):
-        kept = append(pool, rows, kept, load(pool, at, zero), load(rows, at, zero), radius)
+    for at in range(0, size, LANES):
+        distances = _load_keys(pool.distances, at, size)
+        tags = load(pool.tags, at, zero)
+        without_late_ties = where(distances == radius, where(tags <= last_tag, distances, np.nan), distances)
+        kept = append(pool, kept, without_late_ties <= radius, distances, tags)
     return radius
 
 
 @inline
-def append(pool: Pointer, rows: Pointer, size: int, distances: Any, candidates: Any, radius: float) -> int:
-    near = distances <= radius
-    store(pool, size, pack(near, distances))
-    store(rows, size, pack(near, candidates))
-    return size + count(near)
+def copy_out(pool: Pool, k: int, distances: Pointer, tags: Pointer) -> None:
+    zero = narrow(distances)
+    whole = k & -LANES
+    for at in range(0, whole, LANES):
+        store(distances, at, load(pool.distances, at, zero))
+        store(tags, at, load(pool.tags, at, zero))
+    for at in range(whole, k):
+        distances[at] = pool.distances[at]
+        tags[at] = pool.tags[at]

@@ -7,48 +7,41 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchrs.core.memory import chunks, table_budget
-from torchrs.ops.jit import scratch, threaded
-from torchrs.ops.nearest.pool import FARTHEST, append, cut, pool_size
-from torchrs.ops.nearest.tree import FAN
+from torchrs.ops.jit import threaded
+from torchrs.ops.nearest.pool import FARTHEST, LANES, allocate_pools, append, copy_out, cut, own_pool, to_tags
 from torchrs.ops.pairwise import pairwise
 from torchrs.ops.simd import load, narrow, pointer
 
 
 def padded(samples: Tensor) -> Tensor:
     """Whole vectors of samples. A distance of NaN joins no pool."""
-    return pad(samples, (0, 0, 0, -len(samples) % FAN), value=torch.nan)
+    return pad(samples, (0, 0, 0, -len(samples) % LANES), value=torch.nan)
 
 
 @threaded
-def _select(
-    thread: int, q: int, table: Any, numbers: Any, distances: Any, rows: Any, reals: Any, whole: Any
-) -> None:  # fmt: skip
+def _select(thread: int, q: int, table: Any, column_tags: Any, distances: Any, tags: Any, pools: Any) -> None:
     """The k smallest of a row of the table."""
-    pool = pointer(reals, thread * reals.shape[1])
-    found = pointer(whole, thread * whole.shape[1])
-    k = rows.shape[1]
+    pool = own_pool(pools, thread)
+    k = tags.shape[1]
     zero = narrow(table)
     radius = FARTHEST
     size = 0
-    for at in range(0, table.shape[1], FAN):
+    for at in range(0, table.shape[1], LANES):
         values = load(pointer(table, q * table.shape[1]), at, zero)
-        size = append(pool, found, size, values, load(pointer(numbers, 0), at, zero), radius)
-        if size >= 2 * k + FAN:
-            radius = cut(pool, found, size, k)
+        size = append(pool, size, values <= radius, values, load(pointer(column_tags, 0), at, zero))
+        if size >= 2 * k + LANES:
+            radius = cut(pool, size, k)
             size = k
-    cut(pool, found, size, k)
-    for at in range(k):
-        distances[q, at], rows[q, at] = pool[at], found[at]
+    cut(pool, size, k)
+    copy_out(pool, k, pointer(distances, q * k), pointer(tags, q * k))
 
 
-def scan(samples: Tensor, queries: Tensor, distances: Tensor, rows: Tensor) -> None:
+def scan(samples: Tensor, queries: Tensor, distances: Tensor, tags: Tensor) -> None:
     """Search `padded` samples."""
-    numbers = torch.arange(len(samples), dtype=torch.int32, device=samples.device)
+    column_tags = to_tags(torch.arange(len(samples), device=samples.device))
     # `pairwise` rearranges the samples on each call, which takes a few hundred queries to repay.
     budget = min(512 * 4 * len(samples), table_budget(samples.device))
-    pool = pool_size(rows.shape[1])
     for chunk in chunks(len(queries), 4 * len(samples), samples.device, budget):
         table = pairwise(queries[chunk], samples)
-        reals = scratch(len(table), pool, torch.float32)
-        whole = scratch(len(table), pool, torch.int32)
-        _select(len(table), table, numbers, distances[chunk], rows[chunk], reals, whole)
+        pools = allocate_pools(len(table), tags.shape[1])
+        _select(len(table), table, column_tags, distances[chunk], tags[chunk], pools)

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-FAN = 16
+from torchrs.core.memory import chunks
+from torchrs.ops.nearest.pool import LANES, to_tags
+
+FAN = LANES
 # One vector of float64.
 AXES = 8
 _AXIS_SAMPLES = 4096
@@ -23,7 +26,7 @@ class Tree(NamedTuple):
     boxes: np.ndarray  # (nodes, axes, 2, FAN) lowest and highest coordinates of each child, root level first
     levels: np.ndarray  # (levels,) the first node of each level
     leaves: np.ndarray  # (leaves, features, FAN) samples, padded with NaN
-    rows: np.ndarray  # (leaves, FAN) their rows in the table
+    tags: np.ndarray  # (leaves, FAN) their rows in the table, as tags
 
 
 def grow(samples: torch.Tensor) -> Tree | None:
@@ -35,7 +38,7 @@ def grow(samples: torch.Tensor) -> Tree | None:
     if len(variances) >= _SCAN_FEATURES and variances[-AXES:].sum() < _SCAN_SHARE * variances.sum():
         return None
     axes = directions.T.flip(0)[:AXES].float().contiguous()
-    coordinates, order = _sort_into_cells((axes.double() @ samples.double().T).float().numpy())
+    coordinates, order = _sort_into_cells(_project(samples, axes))
 
     levels: list[np.ndarray] = []
     low, high = np.fmin.reduce(_grouped(coordinates), axis=2), np.fmax.reduce(_grouped(coordinates), axis=2)
@@ -47,9 +50,15 @@ def grow(samples: torch.Tensor) -> Tree | None:
     boxes = np.nan_to_num(np.concatenate(levels), nan=np.inf)
     starts = np.cumsum([0] + [len(level) for level in levels[:-1]])
     leaves = _grouped(samples.numpy()[order].T).transpose(1, 0, 2)
-    rows = np.resize(order.astype(np.int32), (len(leaves), FAN))
+    tags = np.resize(to_tags(torch.from_numpy(order)).numpy(), (len(leaves), FAN))
     columns = torch.nn.functional.pad(axes.T.double(), (0, AXES - len(axes))).contiguous()
-    return Tree(columns.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), rows)
+    return Tree(columns.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), tags)
+
+
+def _project(samples: torch.Tensor, axes: torch.Tensor) -> np.ndarray:
+    """(axes, samples) coordinates, rounded only once."""
+    parts = chunks(len(samples), 8 * samples.shape[1], samples.device)
+    return torch.cat([(axes.double() @ samples[part].double().T).float() for part in parts], 1).numpy()
 
 
 def _grouped(values: np.ndarray, size: int = FAN) -> np.ndarray:

@@ -50,7 +50,7 @@ class Problem(NamedTuple):
 
 
 class Space(NamedTuple):
-    """The scratch that `workspace` cuts up, with a row for each thread."""
+    """The scratch that `workspace` cuts up, with a row for each problem in work."""
 
     room: int  # the padded size of a problem
     doubles: Tensor
@@ -58,22 +58,27 @@ class Space(NamedTuple):
     whole: Tensor
 
 
-def allocate(tasks: int, variables: int, table: Tensor, kernel: Kernel) -> Space:
+def allocate(tasks: int, variables: int, table: Tensor, kernel: Kernel, problems: int = 1) -> Space:
+    """Space for so many problems a thread, in consecutive rows."""
     room = -(-variables // 64) * 64
     features = 0 if kernel.precomputed else table.shape[1]
+
+    def rows(items: int, dtype: torch.dtype) -> Tensor:
+        return scratch(tasks, problems * items, dtype).view(-1, items)
+
     return Space(
         room,
-        scratch(tasks, 3 * room, torch.float64),
-        scratch(tasks, (4 + features + room) * room, table.dtype),
-        scratch(tasks, 2 * room + 1, torch.int32),
+        rows(3 * room, torch.float64),
+        rows((4 + features + room) * room, table.dtype),
+        rows(3 * room, torch.int32),
     )
 
 
 @inline
-def workspace(thread: int, room: int, doubles: np.ndarray, reals: np.ndarray, whole: np.ndarray) -> Problem:
-    d = pointer(doubles, thread * doubles.shape[1])
-    r = pointer(reals, thread * reals.shape[1])
-    w = pointer(whole, thread * whole.shape[1])
+def workspace(row: int, room: int, doubles: np.ndarray, reals: np.ndarray, whole: np.ndarray) -> Problem:
+    d = pointer(doubles, row * doubles.shape[1])
+    r = pointer(reals, row * reals.shape[1])
+    w = pointer(whole, row * whole.shape[1])
     return Problem(
         beta=d,
         low=pointer(d, room),
@@ -98,7 +103,7 @@ def _assign(p: Problem, v: int, beta: float) -> None:
 
 
 @inline
-def define(p: Problem, v: int, member: int, low: float, high: float, beta: float, residual: float) -> None:
+def _define(p: Problem, v: int, member: int, low: float, high: float, beta: float, residual: float) -> None:
     """Set variable `v`; the caller places its features."""
     p.member[v] = member
     p.slot[v] = -1
@@ -108,7 +113,7 @@ def define(p: Problem, v: int, member: int, low: float, high: float, beta: float
 
 
 @inline
-def pad(p: Problem, size: int, features: int) -> int:
+def _pad(p: Problem, size: int, features: int) -> int:
     """Before defining `size` variables, make the last vector inert. Returns the padded size."""
     zero = narrow(p.residual)
     padded = (size + width(zero) - 1) & -width(zero)
@@ -161,49 +166,66 @@ def _position(best: Vector, starts: Vector, value: float) -> int:
 
 
 @inline
-def optimise(
+def find_gap(p: Problem, size: int, row_i: Pointer, row_j: Pointer, delta: float) -> tuple[int, float, float]:
+    """Bring the residuals up to date with a step. Returns the variable at the gap's top, the top and the bottom."""
+    starts = start = zero = narrow(p.residual)
+    tops = fill(zero, -np.inf)
+    bottoms = fill(zero, np.inf)
+    for at in range(0, size, width(zero)):
+        residual = load(p.residual, at, zero) - (load(row_i, at, zero) - load(row_j, at, zero)) * delta
+        store(p.residual, at, residual)
+        rising = residual + load(p.rise, at, zero)
+        starts = where(tops < rising, start, starts)
+        tops = maximum(tops, rising)
+        bottoms = minimum(bottoms, residual + load(p.fall, at, zero))
+        start = start + width(zero)
+    top = largest(tops)
+    return _position(tops, starts, top), top, smallest(bottoms)
+
+
+@inline
+def find_partner(p: Problem, size: int, i: int, row_i: Pointer) -> int:
+    """The variable that gains most by falling as `i` rises."""
+    gains = starts = start = zero = narrow(p.residual)
+    for at in range(0, size, width(zero)):
+        slope = maximum(p.residual[i] - (load(p.residual, at, zero) + load(p.fall, at, zero)), 0)
+        curvature = load(p.diagonal, at, zero) + p.diagonal[i] - load(row_i, at, zero) * 2
+        gain = slope * slope / maximum(curvature, MIN_CURVATURE)
+        starts = where(gains < gain, start, starts)
+        gains = maximum(gains, gain)
+        start = start + width(zero)
+    return _position(gains, starts, largest(gains))
+
+
+@inline
+def step(p: Problem, i: int, j: int, row_i: Pointer) -> float:
+    """Raise `i` and lower `j` by the best amount within their bounds, and return it."""
+    curvature = max(p.diagonal[i] + p.diagonal[j] - row_i[j] - row_i[j], MIN_CURVATURE)
+    room_i = p.high[i] - p.beta[i]
+    room_j = p.beta[j] - p.low[j]
+    delta = min((p.residual[i] - p.residual[j]) / curvature, min(room_i, room_j))
+    _assign(p, i, p.high[i] if delta == room_i else p.beta[i] + delta)
+    _assign(p, j, p.low[j] if delta == room_j else p.beta[j] - delta)
+    return delta
+
+
+@inline
+def _optimise(
     p: Problem, size: int, table: np.ndarray, kernel: Kernel, gamma: float, tol: float, max_steps: int
-) -> tuple[int, float, float]:
-    """Step until the gap is below `tol`. Returns the steps, and the residuals at the gap's top and bottom."""
-    zero = narrow(table)
-    lanes = width(zero)
+) -> int:
+    """Step until the gap is below `tol`. Returns the steps."""
     # The first pass applies a step of 0 along any two finite rows.
     row_i = row_j = p.diagonal
     delta = 0.0
     steps = 0
     while True:
-        tops, bottoms = fill(zero, -np.inf), fill(zero, np.inf)
-        starts = start = zero
-        for at in range(0, size, lanes):
-            residual = load(p.residual, at, zero) - (load(row_i, at, zero) - load(row_j, at, zero)) * delta
-            store(p.residual, at, residual)
-            rising = residual + load(p.rise, at, zero)
-            starts = where(tops < rising, start, starts)
-            tops = maximum(tops, rising)
-            bottoms = minimum(bottoms, residual + load(p.fall, at, zero))
-            start = start + lanes
-        top, bottom = largest(tops), smallest(bottoms)
+        i, top, bottom = find_gap(p, size, row_i, row_j, delta)
         if not top - bottom >= tol or steps >= max_steps:
-            return steps, top, bottom
-        i = _position(tops, starts, top)
+            return steps
         row_i = _row(p, i, size, table, kernel, gamma)
-
-        gains = starts = start = zero
-        for at in range(0, size, lanes):
-            slope = maximum(top - (load(p.residual, at, zero) + load(p.fall, at, zero)), 0)
-            curvature = load(p.diagonal, at, zero) + p.diagonal[i] - load(row_i, at, zero) * 2
-            gain = slope * slope / maximum(curvature, MIN_CURVATURE)
-            starts = where(gains < gain, start, starts)
-            gains = maximum(gains, gain)
-            start = start + lanes
-        j = _position(gains, starts, largest(gains))
+        j = find_partner(p, size, i, row_i)
         row_j = _row(p, j, size, table, kernel, gamma)
-
-        bend = max(p.diagonal[i] + p.diagonal[j] - row_i[j] - row_i[j], MIN_CURVATURE)
-        room_i, room_j = p.high[i] - p.beta[i], p.beta[j] - p.low[j]
-        delta = min((top - p.residual[j]) / bend, min(room_i, room_j))
-        _assign(p, i, p.high[i] if delta == room_i else p.beta[i] + delta)
-        _assign(p, j, p.low[j] if delta == room_j else p.beta[j] - delta)
+        delta = step(p, i, j, row_i)
         steps += 1
 
 
@@ -220,17 +242,17 @@ def _run(
     size = 0
     for at in range(index.shape[1]):
         size += low[b, at] < high[b, at]
-    padded = pad(p, size, features)
+    padded = _pad(p, size, features)
     v = 0
     for at in range(index.shape[1]):
         if low[b, at] < high[b, at]:
-            define(p, v, index[b, at], low[b, at], high[b, at], beta[b, at], residual[b, at])
+            _define(p, v, index[b, at], low[b, at], high[b, at], beta[b, at], residual[b, at])
             place(p.tiles, v, pointer(table, index[b, at] * features), features)
             p.diagonal[v] = own[index[b, at]]
             v += 1
     for at in range(0, padded, width(zero)):
         store(p.diagonal, at, kernel_values(load(p.diagonal, at, zero), kernel, gamma[b]))
-    steps[b], _, _ = optimise(p, padded, table, kernel, gamma[b], tol[b], max_steps)
+    steps[b] = _optimise(p, padded, table, kernel, gamma[b], tol[b], max_steps)
     v = 0
     for at in range(index.shape[1]):
         if low[b, at] < high[b, at]:
