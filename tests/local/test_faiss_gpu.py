@@ -1,4 +1,4 @@
-"""FAISS's GPU path, on CPU tensors, with a stand-in for the two things that only faiss-gpu has."""
+"""FAISS's GPU path, on CPU tensors, with a stand-in for the two things that only faiss-gpu has, and on a real GPU."""
 
 import threading
 import time
@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import cdist
 from support import blobs
 
-from torchrs.local import KNN, faiss_search
+from torchrs.local import KNN, faiss_search, search
+from torchrs.ops.nearest import Nearest
 
 faiss = pytest.importorskip("faiss")
 pytest.importorskip("faiss.contrib.torch_utils")
@@ -53,6 +55,47 @@ def gpu(monkeypatch):
 def neighbours(kind, seed=0):
     X, y, queries = blobs(200, seed=seed)
     return KNN(search=kind, device="cpu").fit(X, y).kneighbors(queries)[1]
+
+
+@pytest.fixture
+def timed(gpu, monkeypatch):
+    """The stand-in, on a device where "auto" times the searches from 200 samples on."""
+    monkeypatch.setattr(search, "_TIMED_SAMPLES", {"cpu": 200})
+    return gpu
+
+
+@pytest.mark.parametrize("faster", [faiss_search.Faiss, Nearest])
+def test_auto_takes_the_faster_search(timed, monkeypatch, faster):
+    monkeypatch.setattr(search, "_seconds", lambda searcher, *_: 1 if isinstance(searcher, faster) else 2)
+    np.testing.assert_array_equal(neighbours("auto"), neighbours("builtin"))
+    assert len(timed.searches) == (faster is faiss_search.Faiss)
+
+
+def test_auto_times_only_large_training_sets(timed):
+    X, y, queries = blobs(200)
+    KNN(device="cpu").fit(X[1:], y[1:]).predict(queries)
+    assert not timed.searches
+    KNN(device="cpu").fit(X, y).predict(queries)
+    assert timed.searches
+
+
+def test_auto_does_without_a_faiss_that_fails(timed, caplog):
+    timed.most_queries = 0
+    timed.failure = "CUDA error 209"
+    np.testing.assert_array_equal(neighbours("auto"), neighbours("builtin"))
+    assert "CUDA error 209" in caplog.text
+
+
+@pytest.mark.skipif(not (torch.cuda.is_available() and hasattr(faiss, "knn_gpu")), reason="needs a GPU and faiss-gpu")
+@pytest.mark.parametrize("kind", ["faiss", "auto"])
+@pytest.mark.parametrize("k", [1, 32, 1024])
+def test_the_real_gpu_index_is_exact(kind, k):
+    random = np.random.default_rng(k)
+    X, queries = (random.integers(0, 30, (count, 6)) + 60_000 for count in (100_000, 300))
+    model = KNN(k, search=kind, device="cuda").fit(X, np.arange(len(X)) % 3)
+    rows = model.kneighbors(torch.tensor(queries, device="cuda"))[1]
+    assert rows.is_cuda
+    np.testing.assert_array_equal(rows.cpu(), cdist(queries, X, "sqeuclidean").argsort(kind="stable")[:, :k])
 
 
 def test_models_and_threads_take_turns_at_one_set_of_resources(gpu):

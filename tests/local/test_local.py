@@ -8,6 +8,7 @@ import torch
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.stats import beta, sem
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -187,6 +188,20 @@ def test_asking_for_an_absent_faiss_names_the_remedy(monkeypatch):
     X, y, queries = blobs()
     with pytest.raises(TorchrsError, match="needs faiss"):
         KNN(search="faiss").fit(X, y).predict(queries)
+
+
+def test_duels_that_run_out_of_steps_are_counted(device, monkeypatch):
+    monkeypatch.setattr("torchrs.local.knnsvm.MAX_STEPS", 1)
+    X, y, queries = blobs(classes=2, spread=5)
+    model = KNNSVM(64, 10, device=device).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="^7 of 7 SVM problems"):
+        model.predict(queries[:7])
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_parameters_are_keywords_after_gamma(estimator):
+    with pytest.raises(TypeError):
+        type(estimator)(32, 1.0, "scale", 1.0)
 
 
 def test_the_largest_k_and_one_beyond(device):

@@ -101,7 +101,7 @@ class NeighbourClassifier(Classifier):
         return True
 
     def _row_bytes(self) -> int:
-        return 24 * self._k + 48 * len(self.classes_)
+        return 24 * self._k + 64 * len(self.classes_)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
         pixels = self._centred(features, self._precision)

@@ -46,7 +46,7 @@ def find_balls(table: Tensor, labels: Tensor, index: Index) -> Balls:
         is_own = labels[rows, None] == labels[chunk]
         to_others = to_others.minimum(pairwise(centres, table[chunk]).masked_fill_(is_own, torch.inf).amin(1))
     radii = ((1 - _ROUNDING) * to_others.sqrt() - (1 + _ROUNDING) * to_own.sqrt()) / 2
-    return Balls(centres, radii.clamp(min=0).square())
+    return Balls(centres[radii > 0], radii[radii > 0].square())
 
 
 def find_stand_ins(balls: Balls, pixels: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -1,5 +1,6 @@
 """The index of a training set: which samples it needs, and whether the built-in search or FAISS serves it."""
 
+import logging
 import time
 
 import torch
@@ -12,7 +13,7 @@ from torchrs.ops.nearest import Nearest
 SEARCHES = ("auto", "builtin", "faiss")
 # Among fewer samples, repeats cost less time than finding them does.
 _THINNED_SAMPLES = 10_000
-# From so many samples on, "auto" times both searches on these kinds of device. On a CPU, FAISS wins at no size.
+# From so many samples on, "auto" times both searches on these kinds of device. On a CPU, FAISS at best draws level.
 _TIMED_SAMPLES = {"cuda": 50_000}
 _TIMED_QUERIES = 2048
 # FAISS must be this much faster, so that the choice does not turn on noise.
@@ -35,6 +36,12 @@ class Index:
         if self._rows is not None:
             rows = self._rows.index_select(0, rows.flatten()).view_as(rows)
         return distances, rows
+
+
+def search_once(samples: Tensor, queries: Tensor, k: int, search: str) -> tuple[Tensor, Tensor]:
+    """As `Index.search`, for samples that are searched only this once."""
+    searcher = Faiss(samples) if search == "faiss" else Nearest(samples, len(queries))
+    return searcher.search(queries, k)
 
 
 def _needed_rows(samples: Tensor, k: int) -> Tensor | None:
@@ -68,7 +75,14 @@ def _choose(samples: Tensor, k: int, search: str) -> Nearest | Faiss:
         return builtin
     faiss = Faiss(samples)
     queries = samples[:: max(1, len(samples) // _TIMED_QUERIES)]
-    return faiss if _FAISS_LEAD * _seconds(faiss, queries, k) < _seconds(builtin, queries, k) else builtin
+    try:
+        faiss_seconds = _seconds(faiss, queries, k)
+    except RuntimeError as error:
+        logging.getLogger("torchrs").warning(
+            f"FAISS failed on {samples.device}, so the built-in search is used: {error}"
+        )
+        return builtin
+    return faiss if _FAISS_LEAD * faiss_seconds < _seconds(builtin, queries, k) else builtin
 
 
 def _seconds(searcher: Nearest | Faiss, queries: Tensor, k: int) -> float:

@@ -19,7 +19,7 @@ from torchrs.local.base import NeighbourClassifier, Neighbourhoods
 from torchrs.local.bknnsvm import BKNNSVM
 from torchrs.local.dlsvm import DLSVM
 from torchrs.local.knnsvm import KNNSVM
-from torchrs.local.search import Index
+from torchrs.local.search import search_once
 
 _KNN_GRID = {"n_neighbors": (1, 3, 5, 9, 15, 25, 41)}
 _LOCAL_GRID = {"n_neighbors": (32, 64, 128), "C": (1.0, 4.0, 16.0), "gamma_factor": (0.25, 0.5, 1.0, 2.0)}
@@ -113,7 +113,7 @@ def _held_out(
     tests, distances, neighbours = [], [], []
     for train, test in splits:
         test = test[thin(model.labels_[test], _MOST_TESTS // len(splits) + 1)]
-        found, positions = Index(table[train], k, model.search).search(table[test])
+        found, positions = search_once(table[train], table[test], k, model.search)
         tests.append(test)
         distances.append(found)
         neighbours.append(to_tensor(train, device, torch.int32)[positions])

@@ -14,7 +14,20 @@ from torchrs.ops import Kernel
 from torchrs.ops.duel import FIRST_GAP, NO_RIVAL, SETTLED
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import kernel_values
-from torchrs.ops.simd import Pointer, count, fill, load, narrow, pack, pointer, store, total, where, widen, width
+from torchrs.ops.simd import (
+    Pointer,
+    count,
+    fill,
+    load,
+    narrow,
+    pointer,
+    store,
+    store_packed,
+    total,
+    where,
+    widen,
+    width,
+)
 from torchrs.ops.smo.cpu import Problem, allocate, find_gap, find_partner, step, workspace
 
 # Neighbours in all the seats of a thread. More would not stay in the first-level cache.
@@ -114,9 +127,9 @@ def _begin(r: _Round, seat: Any, p: Problem, near: _Neighbours, lower: int, high
         classes = load(near.classes, at, zero)
         signs = where(classes == lower, 1, where(classes == higher, -1, zero))
         is_playing = signs * signs == 1
-        store(p.residual, size, pack(is_playing, signs))
+        store_packed(p.residual, size, is_playing, signs)
         for feature in range(r.features):
-            store(p.tiles, feature * r.room + size, pack(is_playing, load(near.features, feature * r.room + at, zero)))
+            store_packed(p.tiles, feature * r.room + size, is_playing, load(near.features, feature * r.room + at, zero))
         size += count(is_playing)
     # The padding has a sign of 0, and so takes no part.
     for at in (size, size + lanes):
@@ -210,6 +223,7 @@ def _choose_pair(r: _Round, seat: Any, p: Problem, near: _Neighbours) -> None:
 
 @inline
 def _move_pair(r: _Round, seat: Any, p: Problem) -> None:
+    """Continue the step, and prepare the row that its end needs."""
     _row(r, seat, p, seat.j)
     seat.delta = step(p, seat.i, seat.j, pointer(p.cache, seat.i * seat.size))
     seat.steps += 1
@@ -217,6 +231,7 @@ def _move_pair(r: _Round, seat: Any, p: Problem) -> None:
 
 @inline
 def _update_gap(seat: Any, p: Problem) -> None:
+    """End the step. Right after `_move_pair`, its vector loads would have to wait for that one's scalar stores."""
     row_i = pointer(p.cache, seat.i * seat.size)
     row_j = pointer(p.cache, seat.j * seat.size)
     seat.i, seat.top, seat.bottom = find_gap(p, seat.size, row_i, row_j, seat.delta)
@@ -241,6 +256,7 @@ def _run(
         seat.entry = min((task * seat_count + number) * _SEAT_ENTRIES, entries)
         seat.stop = min(seat.entry + _SEAT_ENTRIES, entries)
         seat.turn = seat.gathered = -1
+        # A seat starts as if a duel had just ended.
         seat.steps = max_steps
 
     is_playing = True

@@ -1,5 +1,7 @@
 """Exact k-nearest-neighbour search in float32."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,11 +17,14 @@ def smallest(distances: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 class Nearest:
-    """An index over `samples` (samples, features), on their device. Squared distances must be finite."""
+    """An index over `samples` (samples, features), on their device. Squared distances must be finite.
 
-    def __init__(self, samples: Tensor) -> None:
+    `queries` may say how many it will serve in all, so that it is no more elaborate than they repay.
+    """
+
+    def __init__(self, samples: Tensor, queries: float = math.inf) -> None:
         self._body = body(__name__, samples.device)
-        self._index = self._body.build(samples.float().contiguous())
+        self._index = self._body.build(samples.float().contiguous(), queries)
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Squared distances and int32 rows, each (queries, k), in no particular order.

@@ -19,10 +19,10 @@ from torchrs.ops.nearest.pool import (
     copy_out,
     cut,
     lane_numbers,
-    own_pool,
+    pool_at,
 )
-from torchrs.ops.nearest.scan import padded, scan
-from torchrs.ops.nearest.tree import AXES, FAN, Tree, grow
+from torchrs.ops.nearest.scan import scan, to_tiles
+from torchrs.ops.nearest.tree import AXES, FAN, Tree, grow, share_in_reach
 from torchrs.ops.simd import (
     Pointer,
     Vector,
@@ -45,6 +45,15 @@ _TASK_QUERIES = 64
 _SLACK = 2e-6
 # Leaves of more bytes than this do not stay in the cache, unless queries that need the same ones follow each other.
 _CACHED_BYTES = 1 << 20
+# Beyond so many bytes, the leaves that a walk visits come from memory, and a scan may be faster.
+_STREAMED_BYTES = 4 << 20
+# A scan reads a leaf this many times as fast as a walk does, and each visit of a walk costs so many features more.
+_SCAN_SPEED = 3
+_VISIT_FEATURES = 48
+# Growing a tree takes as long as scanning so many features of each sample.
+_GROWTH_FEATURES = 25_000
+_PROBES = 16
+_USUAL_NEIGHBOURS = 32
 
 
 class _Nodes(NamedTuple):
@@ -182,7 +191,7 @@ def _run(
     k = tags.shape[1]
     tree = _nodes(axes, boxes, levels, leaves, leaf_tags)
     waiting = pointer(paths, thread * paths.shape[1])
-    pool = own_pool(pools, thread)
+    pool = pool_at(pools, thread)
     for at in range(task * _TASK_QUERIES, min((task + 1) * _TASK_QUERIES, len(queries))):
         q = order[at]
         _walk(tree, pointer(queries, q * tree.features), k, waiting, pool)
@@ -206,11 +215,6 @@ def _find_homes(
         homes[q] = node
 
 
-def build(samples: Tensor) -> Tree | Tensor:
-    tree = grow(samples)
-    return padded(samples) if tree is None else tree
-
-
 def _search_tree(tree: Tree, queries: Tensor, distances: Tensor, tags: Tensor) -> None:
     tasks = -(-len(queries) // _TASK_QUERIES)
     paths = scratch(tasks, (len(tree.levels) + 1) * FAN, torch.float32)
@@ -220,6 +224,28 @@ def _search_tree(tree: Tree, queries: Tensor, distances: Tensor, tags: Tensor) -
         _find_homes(tasks, *tree, queries, homes, paths)
         order = homes.argsort()
     _run(tasks, *tree, queries, order, distances, tags, paths, allocate_pools(tasks, tags.shape[1]))
+
+
+def _share_visited(tree: Tree, probes: Tensor) -> float:
+    """The share of the leaves that a search for a usual number of neighbours must visit."""
+    distances = probes.new_empty(len(probes), min(_USUAL_NEIGHBOURS, len(tree.leaves)))
+    _search_tree(tree, probes, distances, torch.empty_like(distances))
+    return share_in_reach(tree, probes.numpy(), distances.amax(1).numpy())
+
+
+def build(samples: Tensor, queries: float) -> Tree | Tensor:
+    """A tree, or tiles for a scan if that is faster."""
+    features = samples.shape[1]
+    if samples.nbytes > _CACHED_BYTES and queries * features < _GROWTH_FEATURES:
+        return to_tiles(samples)
+    tree = grow(samples)
+    if tree is None:
+        return to_tiles(samples)
+    if tree.leaves.nbytes <= _STREAMED_BYTES:
+        return tree
+    probes = samples[:: max(1, len(samples) // _PROBES)].contiguous()
+    walk_time = _share_visited(tree, probes) * (features + _VISIT_FEATURES)
+    return tree if walk_time < features / _SCAN_SPEED else to_tiles(samples)
 
 
 def search(index: Tree | Tensor, queries: Tensor, distances: Tensor, rows: Tensor) -> None:

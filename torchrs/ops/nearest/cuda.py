@@ -104,7 +104,7 @@ def _lanes(values: int) -> dict[str, int]:
     return {"LANES": lanes, "num_warps": max(1, lanes // 512)}
 
 
-def build(samples: Tensor) -> Tensor:
+def build(samples: Tensor, queries: float) -> Tensor:
     return samples
 
 

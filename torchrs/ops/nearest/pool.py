@@ -21,10 +21,10 @@ from torchrs.ops.simd import (
     maximum,
     minimum,
     narrow,
-    pack,
     pointer,
     smallest,
     store,
+    store_packed,
     where,
 )
 
@@ -48,16 +48,16 @@ def to_tags(rows: Tensor) -> Tensor:
     return (rows.int() + TAG_OFFSET).view(torch.float32)
 
 
-def allocate_pools(tasks: int, k: int) -> Tensor:
-    """Scratch for `own_pool`. A pool holds twice k candidates, and `LANES` vectors more."""
-    room = (2 * k // LANES + LANES + 4) * LANES
-    return scratch(tasks, 3 * room, torch.float32)
+def allocate_pools(tasks: int, k: int, each: int = 1) -> Tensor:
+    """Scratch with so many rows for each thread. A row's pool holds twice k candidates, and `LANES` vectors more."""
+    room = (2 * k // LANES + LANES + 5) * LANES
+    return scratch(tasks, each * 3 * room, torch.float32).view(-1, 3 * room)
 
 
 @inline
-def own_pool(pools: np.ndarray, thread: int) -> Pool:
+def pool_at(pools: np.ndarray, row: int) -> Pool:
     room = pools.shape[1] // 3
-    start = pointer(pools, thread * pools.shape[1])
+    start = pointer(pools, row * pools.shape[1])
     return Pool(start, pointer(start, room), pointer(start, 2 * room))
 
 
@@ -69,8 +69,8 @@ def lane_numbers() -> Vector:
 @inline
 def append(pool: Pool, size: int, chosen: Any, distances: Vector, tags: Vector) -> int:
     """Add the chosen lanes to a pool of this size, and return its new size."""
-    store(pool.distances, size, pack(chosen, distances))
-    store(pool.tags, size, pack(chosen, tags))
+    store_packed(pool.distances, size, chosen, distances)
+    store_packed(pool.tags, size, chosen, tags)
     return size + count(chosen)
 
 
@@ -119,7 +119,7 @@ def _kth(keys: Pointer, size: int, k: int, spare: Pointer) -> tuple[float, int, 
             some = _load_keys(keys, at, size)
             k -= count(some <= low)
             is_inside = where(low < some, some, np.nan) <= high
-            store(spare, left, pack(is_inside, some))
+            store_packed(spare, left, is_inside, some)
             left += count(is_inside)
         if left == size:
             return high, size, k
@@ -144,7 +144,7 @@ def cut(pool: Pool, size: int, k: int) -> float:
         found = 0
         for at in range(0, size, LANES):
             is_tied = _load_keys(pool.distances, at, size) == radius
-            store(pool.spare, found, pack(is_tied, load(pool.tags, at, zero)))
+            store_packed(pool.spare, found, is_tied, load(pool.tags, at, zero))
             found += count(is_tied)
         last_tag, _, _ = _kth(pool.spare, tied, wanted, pool.spare)
     kept = 0

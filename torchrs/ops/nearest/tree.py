@@ -55,6 +55,17 @@ def grow(samples: torch.Tensor) -> Tree | None:
     return Tree(columns.numpy(), np.ascontiguousarray(boxes), starts, np.ascontiguousarray(leaves), tags)
 
 
+def share_in_reach(tree: Tree, queries: np.ndarray, squared_radii: np.ndarray) -> float:
+    """The mean share of the leaves whose boxes lie within each query's radius."""
+    boxes = tree.boxes[tree.levels[-1] :]
+    points = (queries @ tree.axes[:, : boxes.shape[1]]).astype(np.float32)
+    in_reach = 0
+    for point, squared_radius in zip(points[:, :, None], squared_radii, strict=True):
+        gaps = np.maximum(boxes[:, :, 0] - point, point - boxes[:, :, 1]).clip(min=0)
+        in_reach += int((np.einsum("nal,nal->nl", gaps, gaps) <= squared_radius).sum())
+    return in_reach / len(queries) / len(tree.leaves)
+
+
 def _project(samples: torch.Tensor, axes: torch.Tensor) -> np.ndarray:
     """(axes, samples) coordinates, rounded only once."""
     parts = chunks(len(samples), 8 * samples.shape[1], samples.device)
