@@ -30,11 +30,13 @@ from torchrs.ops.simd import (
 )
 from torchrs.ops.smo.cpu import Problem, allocate, find_gap, find_partner, step, workspace
 
-# Neighbours in all the seats of a thread. More would not stay in the first-level cache.
+# Neighbours in all the seats of a thread. More crowd each other out of the cache.
 _SEATED_NEIGHBOURS = 192
 _SEAT_ENTRIES = 16
 # A problem is padded to a pair of vectors, so that its loops nearly always run equally long.
 _PADDING = 32
+# The float32 values in a cache line.
+_LINE = 16
 # Which duel a seat plays, and how far it is. `gathered` is the entry whose neighbours its problem holds.
 _SEAT = np.dtype(
     [(name, np.int64) for name in ("entry", "stop", "turn", "gathered", "size", "steps", "i", "j")]
@@ -62,20 +64,20 @@ class _Round(NamedTuple):
     entries: int
     features: int
     k: int
-    room: int  # the length of a row of features, which holds k neighbours and two vectors more
+    span: int  # the length of a row of features
 
 
 class _Neighbours(NamedTuple):
     """Those of a seat's pixel."""
 
     classes: Pointer
-    features: Pointer  # (features, room), as are the problem's `tiles`
+    features: Pointer  # (features, span), as are the problem's `tiles`
 
 
 @inline
 def _neighbours(r: _Round, gathered: np.ndarray, row: int) -> _Neighbours:
     classes = pointer(gathered, row * gathered.shape[1])
-    return _Neighbours(classes, pointer(classes, r.room))
+    return _Neighbours(classes, pointer(classes, r.span))
 
 
 @inline
@@ -87,7 +89,7 @@ def _gather(r: _Round, pixel: int, near: _Neighbours) -> None:
         near.classes[v] = r.labels[members[v]]
     for feature in range(r.features):
         for v in range(r.k):
-            near.features[feature * r.room + v] = r.table[members[v] * r.features + feature]
+            near.features[feature * r.span + v] = r.table[members[v] * r.features + feature]
 
 
 @inline
@@ -98,7 +100,7 @@ def _fill_row(r: _Round, seat: Any, p: Problem, point: Pointer, stride: int, row
     for at in range(0, seat.size, 2 * width(zero)):
         first = second = zero
         for feature in range(r.features):
-            values = pointer(p.tiles, feature * r.room + at)
+            values = pointer(p.tiles, feature * r.span + at)
             a = load(values, 0, zero) - point[feature * stride]
             b = load(values, width(zero), zero) - point[feature * stride]
             first = first + a * a
@@ -109,11 +111,11 @@ def _fill_row(r: _Round, seat: Any, p: Problem, point: Pointer, stride: int, row
 
 @inline
 def _row(r: _Round, seat: Any, p: Problem, v: int) -> Pointer:
-    """The kernel row of a variable, computed on first use."""
+    """The kernel row of a variable, computed on first use. Here a slot only says whether the row is filled."""
     row = pointer(p.cache, v * seat.size)
     if not p.slot[v]:
         p.slot[v] = 1
-        _fill_row(r, seat, p, pointer(p.tiles, v), r.room, row)
+        _fill_row(r, seat, p, pointer(p.tiles, v), r.span, row)
     return row
 
 
@@ -129,13 +131,13 @@ def _begin(r: _Round, seat: Any, p: Problem, near: _Neighbours, lower: int, high
         is_playing = signs * signs == 1
         store_packed(p.residual, size, is_playing, signs)
         for feature in range(r.features):
-            store_packed(p.tiles, feature * r.room + size, is_playing, load(near.features, feature * r.room + at, zero))
+            store_packed(p.tiles, feature * r.span + size, is_playing, load(near.features, feature * r.span + at, zero))
         size += count(is_playing)
     # The padding has a sign of 0, and so takes no part.
     for at in (size, size + lanes):
         store(p.residual, at, zero)
         for feature in range(r.features):
-            store(p.tiles, feature * r.room + at, zero)
+            store(p.tiles, feature * r.span + at, zero)
     seat.size = (size + 2 * lanes - 1) & -(2 * lanes)
 
     doubles = widen(zero)
@@ -241,14 +243,14 @@ def _update_gap(seat: Any, p: Problem) -> None:
 def _run(
     thread: int, task: int, queries: Any, table: Any, labels: Any, neighbours: Any, gamma: Any, pixels: Any,
     leaders: Any, rivals: Any, C: float, tol: float, max_steps: int, decisions: Any, converged: Any,
-    seat_count: int, seats: Any, gathered: Any, room: int, doubles: Any, reals: Any, whole: Any,
+    span: int, seat_count: int, seats: Any, gathered: Any, room: int, doubles: Any, reals: Any, whole: Any,
 ) -> None:  # fmt: skip
     turns, entries = rivals.shape
     k = neighbours.shape[1]
     r = _Round(
         pointer(queries, 0), pointer(table, 0), pointer(labels, 0), pointer(neighbours, 0), pointer(gamma, 0),
         pointer(pixels, 0), pointer(leaders, 0), pointer(rivals, 0), pointer(decisions, 0), pointer(converged, 0),
-        C, tol, max_steps, turns, entries, table.shape[1], k, room,
+        C, tol, max_steps, turns, entries, table.shape[1], k, span,
     )  # fmt: skip
     own = thread * seat_count
     for number in range(seat_count):
@@ -285,12 +287,15 @@ def duel(
     k = neighbours.shape[1]
     seat_count = max(1, _SEATED_NEIGHBOURS // max(k, 16))
     tasks = -(-len(pixels) // (seat_count * _SEAT_ENTRIES))
-    space = allocate(tasks, k + _PADDING, table, Kernel(), seat_count)
-    items = (1 + table.shape[1]) * space.room
+    # Rows that lie an odd number of cache lines apart spread over the whole cache.
+    lines = -(-(k + _PADDING) // _LINE)
+    span = (lines | 1) * _LINE
+    space = allocate(tasks, span, table, Kernel(), seat_count)
+    items = (1 + table.shape[1]) * span
     gathered = scratch(tasks, seat_count * items, table.dtype)
     # A spare seat keeps threads off each other's cache lines.
     seats = np.zeros((len(gathered), seat_count + 1), _SEAT)
     _run(
         tasks, queries, table, labels, neighbours, gamma, pixels, leaders, rivals, C, tol, max_steps, decisions,
-        converged.view(torch.uint8), seat_count, seats, gathered.view(-1, items), *space,
+        converged.view(torch.uint8), span, seat_count, seats, gathered.view(-1, items), *space,
     )  # fmt: skip
