@@ -8,6 +8,7 @@ import torch
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.stats import beta, sem
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -16,6 +17,7 @@ from support import blobs, check_classifier
 from torchrs.core.errors import TorchrsError
 from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM, tune
 from torchrs.local.tournament import vote
+from torchrs.ops.duel import NO_RIVAL
 from torchrs.svm import SVC
 
 ESTIMATORS = [KNN(), KNNSVM(), BKNNSVM(), DLSVM(), DAGLSVM(gamma="adaptive")]
@@ -74,13 +76,18 @@ def test_stopping_the_vote_early_keeps_its_result(seed):
     counts = random.integers(0, 3, (300, 6)) + np.eye(6)[random.integers(0, 6, 300)]
     decisions, played = random.integers(-2, 3, (300, 6, 6)).astype(float), []
 
-    def play(matches):
-        played.extend(map(tuple, matches.tolist()))
-        return torch.tensor(decisions[*matches.numpy().T])
+    def play(pixels, leaders, rivals):
+        turns, entries = np.nonzero(rivals.numpy() != NO_RIVAL)
+        pairs = np.sort([leaders[entries], rivals[turns, entries]], 0)
+        matches = pixels.numpy()[entries], *pairs
+        played.extend(zip(*matches, strict=True))
+        values = np.zeros(rivals.shape)
+        values[turns, entries] = decisions[matches]
+        return torch.tensor(values)
 
     meets = np.triu(counts[:, :, None] * counts[:, None] > 0, 1)
     wins = (meets & (decisions > 0)).sum(2) + (meets & (decisions <= 0)).sum(1) + (counts > 0)
-    np.testing.assert_array_equal(vote(play, torch.tensor(counts).float())[0], wins.argmax(1))
+    np.testing.assert_array_equal(vote(play, torch.tensor(counts.T.copy()).float())[0], wins.argmax(1))
     assert len(set(played)) == len(played) < meets.sum()
 
 
@@ -177,10 +184,24 @@ def test_faiss_stays_exact_on_clusters_far_apart():
 
 
 def test_asking_for_an_absent_faiss_names_the_remedy(monkeypatch):
-    monkeypatch.setattr("torchrs.local.search.find_spec", lambda name: None)
+    monkeypatch.setattr("torchrs.local.faiss_search.find_spec", lambda name: None)
     X, y, queries = blobs()
     with pytest.raises(TorchrsError, match="needs faiss"):
         KNN(search="faiss").fit(X, y).predict(queries)
+
+
+def test_duels_that_run_out_of_steps_are_counted(device, monkeypatch):
+    monkeypatch.setattr("torchrs.local.knnsvm.MAX_STEPS", 1)
+    X, y, queries = blobs(classes=2, spread=5)
+    model = KNNSVM(64, 10, device=device).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="^7 of 7 SVM problems"):
+        model.predict(queries[:7])
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_parameters_are_keywords_after_gamma(estimator):
+    with pytest.raises(TypeError):
+        type(estimator)(32, 1.0, "scale", 1.0)
 
 
 def test_the_largest_k_and_one_beyond(device):

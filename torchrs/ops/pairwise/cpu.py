@@ -62,6 +62,11 @@ def measure(column: Pointer, point: Pointer, features: int, radial: bool, zero: 
 
 
 @inline
+def _add_square(total: Vector, values: Vector) -> Vector:
+    return total + values * values
+
+
+@inline
 def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any:
     """Measure four points against a whole tile. Sharing each load keeps the arithmetic units full."""
     a = b = c = d = zero = wide(tile)
@@ -69,8 +74,11 @@ def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any
     if radial:
         for f in range(features):
             x = load(tile, f * width(zero), zero)
-            u, v, w, z = x - p[f], x - q[f], x - r[f], x - s[f]
-            a, b, c, d = a + u * u, b + v * v, c + w * w, d + z * z
+            # One difference at a time, because AVX2 has too few registers for all four.
+            a = _add_square(a, x - p[f])
+            b = _add_square(b, x - q[f])
+            c = _add_square(c, x - r[f])
+            d = _add_square(d, x - s[f])
     else:
         for f in range(features):
             x = load(tile, f * width(zero), zero)
