@@ -56,8 +56,20 @@ def _spread(pixels: Labelled, keys: np.ndarray, cap: int) -> np.ndarray:
     low = keys < 0.05
     crowded, counts = np.unique(sources[low], return_counts=True)
     hopeful = np.flatnonzero(low | ~np.isin(sources, crowded[counts >= cap]))
-    turns = _ranks(sources[hopeful], keys[hopeful]) + keys[hopeful]
-    return hopeful[_ranks(pixels.codes[hopeful], turns) < cap]
+    by_class = hopeful[pixels.codes[hopeful].argsort()]
+    stays = np.zeros(len(keys), bool)
+    for members in np.split(by_class, np.flatnonzero(np.diff(pixels.codes[by_class])) + 1):
+        stays[members[_first_in_turn(pixels.polygons[members], keys[members], cap)]] = True
+    return np.flatnonzero(stays)
+
+
+def _first_in_turn(polygons: np.ndarray, keys: np.ndarray, cap: int) -> np.ndarray:
+    """The positions of up to `cap` pixels of one class, in any order."""
+    if len(keys) <= cap:
+        return np.arange(len(keys))
+    has_one_source = (polygons == polygons[0]).all()
+    turns = keys if has_one_source else _ranks(polygons, keys) + keys
+    return np.argpartition(turns, cap)[:cap]
 
 
 def _ranks(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
