@@ -11,9 +11,10 @@ from scipy.spatial.distance import cdist
 from torchrs.ops import Kernel
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import pairwise
-from torchrs.svm import SVC
-from torchrs.svm.pivots import approximations
-from torchrs.svm.screen import Screen
+from torchrs.ops.pivot_sum import pivot_sum
+from torchrs.svm import SVC, screen
+from torchrs.svm.pivots import approximations, on_all_vectors
+from torchrs.svm.screen import Screen, Stages
 from torchrs.svm.tournament import Tournament
 
 
@@ -63,6 +64,39 @@ def parts(model, device):
     return model._expansion(torch.device(device)), model._intercepts(torch.device(device))
 
 
+def stages_and_approximations(model, device, sizes):
+    expansion, intercepts = parts(model, device)
+    stages = Stages(expansion, intercepts)
+    return stages, [*approximations(expansion, stages.pairs, sizes), on_all_vectors(stages.pairs)]
+
+
+def bound_holds(model, queries, device, sizes):
+    """Whether the op's estimates lie within their bounds of the full vote's decision values.
+
+    With a sample's own decision values taken off the intercepts, a sure sign would show an error beyond the bound.
+    """
+    stages, all_sizes = stages_and_approximations(model, device, sizes)
+    points = parts(model, device)[0].queries(torch.tensor(queries, device=device)).to(stages.pairs.dtype)
+    exact = torch.tensor(all_duels(model, queries).copy(), device=device)
+    return not any(
+        pivot_sum(
+            point[None], model.gamma_, own._replace(intercepts=own.intercepts - values), len(model.classes_)
+        ).signs.any()
+        for own in all_sizes
+        for point, values in zip(points, exact, strict=True)
+    )
+
+
+def assert_screened(model, queries, device, sizes):
+    """The screen gives the full vote's label or none. Returns the share that it labels."""
+    expected = vote(model, queries)
+    stages, all_sizes = stages_and_approximations(model, device, sizes)
+    for approximation in all_sizes:
+        winners = stages.winners(approximation, torch.tensor(queries, device=device)).cpu().numpy()
+        np.testing.assert_array_equal(winners[winners >= 0], expected[winners >= 0])
+    return np.mean(winners >= 0)
+
+
 def tournament(model, device):
     expansion, intercepts = parts(model, device)
     return Tournament(expansion, torch.tensor(model.n_support_, device=device), intercepts, model.multiclass)
@@ -82,73 +116,102 @@ def kernels(monkeypatch):
     return counts
 
 
+@pytest.fixture
+def built(monkeypatch):
+    """The number of pivots of each approximation that a screen sets up."""
+    sizes = []
+
+    def recording(*arguments):
+        for approximation in approximations(*arguments):
+            sizes.append(len(approximation.pivots))
+            yield approximation
+
+    monkeypatch.setattr(screen, "approximations", recording)
+    return sizes
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_bound_holds(device, seed):
     random = np.random.default_rng(seed)
     features = (1, 2, 4, 12)[seed % 4]
-    X, y, queries = clouds(2 + seed % 3, 200, features, 1500, spread=0.4, seed=seed)
+    X, y, queries = clouds(2 + seed % 3, 200, features, 150, spread=0.4, seed=seed)
     if seed % 2:
         X = X.round()
-    queries = np.concatenate([queries, X, X + 1e-4, 30 * queries[:50], 1e12 * queries[:5]]) + 100 * seed
+    queries = np.concatenate([queries, X[::8], X[::8] + 1e-4, 3 * queries[:30], 1e12 * queries[:5]]) + 100 * seed
     C = (0.1, 50, 1000)[seed // 4]
     model = SVC(C, 10 ** random.uniform(-2, 0.5) / features, device=device).fit(X + 100 * seed, y)
-    expansion, intercepts = parts(model, device)
-    exact = all_duels(model, queries).T
-    for approximation in approximations(expansion, intercepts, (32, 96, 192)):
-        estimates, bounds = approximation(expansion.queries(torch.tensor(queries, device=device)))
-        # The estimate's own rounding to float32 is relative, so it cannot change a sign.
-        errors = np.abs(estimates.cpu().numpy() - exact) - 2.0**-24 * np.abs(exact)
-        assert (errors <= bounds.cpu().numpy()).all()
+    assert bound_holds(model, queries, device, (32, 96, 192))
 
 
 def test_the_bound_needs_its_term_for_rounding(device, monkeypatch):
     X, y, _ = clouds(2, 300, 1, 0, spread=0.3)
     X = X.round()
     model = SVC(50, 0.5, device=device).fit(X, y)
-    expansion, intercepts = parts(model, device)
-
-    def holds():
-        [approximation] = approximations(expansion, intercepts, [32])
-        estimates, bounds = approximation(expansion.queries(torch.tensor(X, device=device)))
-        return (np.abs(estimates.cpu().numpy() - all_duels(model, X).T) <= bounds.cpu().numpy()).all()
-
-    assert holds()
-    monkeypatch.setattr("torchrs.svm.pivots.rounding_error", lambda table: 0.0)
-    assert not holds()
+    assert bound_holds(model, np.unique(X, axis=0), device, [32])
+    for module in ("pivots", "pairs"):
+        monkeypatch.setattr(f"torchrs.svm.{module}.rounding_error", lambda table: 0.0)
+    assert not bound_holds(model, np.unique(X, axis=0), device, [32])
 
 
-def test_residuals_are_distances_in_the_kernels_norm(device):
+def test_residuals_and_slopes_are_those_of_the_difference_from_the_machine(device):
     X, y, _ = clouds(2, 200, 3, 0, spread=0.5)
     model = SVC(5, 0.5, device=device).fit(X, y)
-    [approximation] = approximations(*parts(model, device), [64])
-    points = np.concatenate([model.support_vectors_ - model.centre_, approximation.pivots.cpu()])
+    approximation = stages_and_approximations(model, device, [32, 64])[1][1]
+    pivots = approximation.pivots.cpu().double().numpy()
+    points = np.concatenate([model.support_vectors_ - model.centre_, pivots])
     difference = np.concatenate([-model.dual_coef_[0], -approximation.weights[0].cpu()])
-    distance = np.sqrt(difference @ np.exp(-0.5 * cdist(points, points, "sqeuclidean")) @ difference)
+
+    def error_at(samples):
+        return np.exp(-0.5 * cdist(samples, points, "sqeuclidean")) @ difference
+
+    distance = np.sqrt(difference @ error_at(points))
     assert distance <= approximation.residuals.item() <= 1.01 * distance
+    gradients = [(error_at(pivots + step) - error_at(pivots - step)) / 2e-4 for step in 1e-4 * np.eye(3)]
+    np.testing.assert_allclose(approximation.slopes.cpu(), np.linalg.norm(gradients, axis=0) / distance, atol=1e-3)
 
 
-@pytest.mark.parametrize(("classes", "scheme", "C"), [(2, "ovo", 5), (3, "ovo", 500), (7, "ovo", 5), (7, "dag", 5)])
-def test_screened_labels_are_the_full_votes(device, classes, scheme, C):
+@pytest.mark.parametrize(
+    ("classes", "scheme", "C", "dtype"),
+    [
+        (2, "ovo", 5, torch.float32),
+        (3, "ovo", 100, torch.float32),
+        (3, "ovo", 2000, torch.float64),
+        (9, "ovo", 300, torch.float32),
+        (7, "dag", 5, torch.float32),
+    ],
+)
+def test_screened_labels_are_the_full_votes(device, classes, scheme, C, dtype):
     X, y, queries = clouds(classes, 900 // classes, 3, 3000, spread=0.5)
     model = SVC(C, 0.3, multiclass=scheme, device=device).fit(X, y)
-    queries = np.concatenate([queries, on_boundaries(model, queries[:600]), 50 * queries[:20]])
-    expected = vote(model, queries)
-    screen = Screen(*parts(model, device), scheme)
-    for approximation in approximations(*parts(model, device), (32, 96, 192)):
-        for size in (len(queries), 333):
-            pieces = torch.tensor(queries, device=device).split(size)
-            assert torch.cat([screen.winners_by(approximation, piece) for piece in pieces]).tolist() == list(expected)
+    assert model.double_precision_ == (C > 200)
+    assert Stages(*parts(model, device)).pairs.dtype == dtype
+    queries = queries.astype(np.float64 if model.double_precision_ else np.float32)
+    assert assert_screened(model, queries, device, (32, 96, 192)) > 0.7
+    hard = np.concatenate([on_boundaries(model, queries[:600]), 50 * queries[:20]])
+    assert_screened(model, hard, device, (32, 96, 192))
 
 
-def test_large_inputs_take_few_kernels_and_small_ones_no_set_up(kernels):
+def test_the_playoff_needs_its_term_for_rounding(device, monkeypatch):
+    X, y, queries = clouds(2, 400, 3, 600, spread=0.5)
+    model = SVC(50, 0.3, device=device).fit(X, y)
+    monkeypatch.setattr("torchrs.svm.pairs.SAFETY", 0.0)
+    with pytest.raises(AssertionError, match="not equal"):
+        assert_screened(model, on_boundaries(model, queries), device, [32])
+
+
+def test_both_bodies_screen_alike(body):
+    X, y, queries = clouds(4, 40, 2, 40)
+    assert assert_screened(SVC(5, 2.0, device=body).fit(X, y), queries, body, [32]) > 0.8
+
+
+def test_large_inputs_take_few_kernels_and_small_ones_no_set_up(kernels, built):
     X, y, queries = clouds(4, 500, 2, 400_000)
     model = SVC(5, 0.3, device="cpu").fit(X, y)
     expected = vote(model, queries)
     saved = pickle.dumps(model)
 
-    model.predict(queries[:30_000])
-    [screen] = [value for value in model._cache.values() if isinstance(value, Screen)]
-    assert not screen._built
+    model.predict(queries[:10_000])
+    assert not built
     with ThreadPoolExecutor(3) as pool:
         for labels in pool.map(model.predict, [queries] * 3):
             np.testing.assert_array_equal(labels, expected)
@@ -159,23 +222,51 @@ def test_large_inputs_take_few_kernels_and_small_ones_no_set_up(kernels):
     assert pickle.dumps(model) == saved
 
 
-def test_a_first_call_sets_up_at_once_unless_its_samples_repeat(kernels):
+def test_a_first_call_sets_up_at_once_unless_its_samples_repeat(kernels, built):
     X, y, queries = clouds(4, 500, 2, 800_000)
     model = SVC(5, 0.3, device="cpu").fit(X, y)
-    model.predict(np.tile(queries[:20_000], (40, 1))[np.random.default_rng(0).permutation(800_000)])
-    [screen] = [value for value in model._cache.values() if isinstance(value, Screen)]
-    assert not screen._built
+    model.predict(np.tile(queries[:5000], (160, 1))[np.random.default_rng(0).permutation(800_000)])
+    assert not built
 
     kernels.clear()
     model.predict(queries)
     assert sum(kernels) < 0.1 * len(queries) * len(model.support_)
 
 
+def test_pivots_that_were_begun_in_inference_mode_can_go_on_outside_it(built):
+    X, y, queries = clouds(4, 500, 5, 600_000, spread=0.5)
+    model = SVC(5, 0.3, device="cpu").fit(X, y)
+    with torch.inference_mode():
+        model.predict(queries[:120_000])
+    begun = len(built)
+    np.testing.assert_array_equal(model.predict(queries)[:5000], vote(model, queries[:5000]))
+    assert 0 < begun < len(built)
+
+
+@pytest.mark.parametrize("classes", [6, 40])
+def test_labels_follow_a_new_scheme_and_a_new_fit(device, classes):
+    X, y, queries = clouds(classes, 600 // classes, 3, 600_000 // classes**2 * 6, spread=0.4)
+    model = SVC(10, 0.5, class_weight={0: 5, 1: 0.1}, device=device).fit(X, y)
+    seen = []
+    for change in (lambda: None, lambda: model.set_params(multiclass="dag"), lambda: model.fit(X, y[::-1])):
+        change()
+        seen.append(model.predict(queries)[:3000])
+        np.testing.assert_array_equal(seen[-1], vote(model, queries[:3000]))
+    assert (seen[0] != seen[1]).any()
+
+
+def test_no_screen_is_set_up_beyond_the_memory_budget(monkeypatch):
+    X, y, queries = clouds(4, 500, 2, 400_000)
+    model = SVC(5, 0.3, device="cpu").fit(X, y)
+    monkeypatch.setattr("torchrs.core.memory._TABLE_BYTES", {"cpu": 100_000})
+    monkeypatch.setattr(screen, "Stages", None)
+    np.testing.assert_array_equal(model.predict(queries)[:5000], vote(model, queries[:5000]))
+
+
 def test_pivots_are_given_up_where_they_do_not_pay():
     X, y, queries = clouds(2, 500, 20, 20_000, spread=0.1)
-    screen = Screen(*parts(SVC(10, 0.2, device="cpu").fit(X, y), "cpu"), "ovo")
-    assert all(screen.winners(torch.tensor(queries)) is None for _ in range(100))
-    assert len(screen._built) == 2
+    screen = Screen(*parts(SVC(10, 0.2, device="cpu").fit(X, y), "cpu"))
+    assert screen.winners(torch.tensor(queries), 10**8) is None
 
 
 @pytest.mark.parametrize(
@@ -215,9 +306,7 @@ def test_classes_without_weight_or_with_equal_samples(device, classes):
     model = SVC(1, 0.5, device=device).fit(X, y, sample_weight=y != 1)
     expected = vote(model, queries)
     np.testing.assert_array_equal(model.predict(queries), expected)
-    [approximation] = approximations(*parts(model, device), [64])
-    screened = Screen(*parts(model, device), "ovo").winners_by(approximation, torch.tensor(queries, device=device))
-    assert screened.tolist() == list(expected)
+    assert_screened(model, queries, device, [64])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

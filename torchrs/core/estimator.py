@@ -5,7 +5,7 @@ runs on any device. Whatever is derived from them for one device goes through `_
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -26,6 +26,13 @@ from torchrs.core.transfer import crosses
 T = TypeVar("T")
 # How far a winner's probability lies above all others, at the least.
 LEAD = 1e-5
+
+
+class Plan(NamedTuple):
+    """How one call treats its samples."""
+
+    function: RowFunction  # for each chunk
+    row_bytes: int  # working memory for one sample, beyond the sample itself
 
 
 class Estimator(BaseEstimator):
@@ -73,16 +80,28 @@ class Estimator(BaseEstimator):
         self, X: Any, function: RowFunction, scaling: Scaling = torch.detach, device: Device | None = None
     ) -> list[Any]:
         """The results of `function` on chunks of X, each joined where X lives."""
+        return self._map_by_plan(X, lambda *_: Plan(function, self._row_bytes()), scaling, device)
+
+    def _map_by_plan(
+        self,
+        X: Any,
+        make_plan: Callable[[int, torch.device], Plan],
+        scaling: Scaling = torch.detach,
+        device: Device | None = None,
+    ) -> list[Any]:
+        """`_map` by a plan for the device, and for the number of samples that remain once repeats are left out."""
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         device = resolve_device(device or self.device, X)
-        row_bytes = 12 * X.shape[1] + self._row_bytes()
+        repeats = None
         if self._is_costly() and not crosses(X, device):
-            samples = to_tensor(X, X.device if isinstance(X, Tensor) else device)
-            if found := find_repeats(samples):
-                results = map_rows(found[0], function, row_bytes, device, scaling)
-                return [result if result is None else result.index_select(0, found[1]) for result in results]
-        return map_rows(X, function, row_bytes, device, scaling)
+            repeats = find_repeats(to_tensor(X, X.device if isinstance(X, Tensor) else device))
+        samples = X if repeats is None else repeats.distinct
+        function, row_bytes = make_plan(len(samples), device)
+        results = map_rows(samples, function, 12 * X.shape[1] + row_bytes, device, scaling)
+        if repeats is None:
+            return results
+        return [result if result is None else result.index_select(0, repeats.positions) for result in results]
 
     def _complete(self) -> None:
         """Compute any fitted state that `fit` put off. It is called before saving."""
@@ -125,6 +144,25 @@ class Labeller(Estimator):
         """Classify one chunk. The winners must not depend on whether probabilities are asked for."""
         raise NotImplementedError
 
+    def _plan_winners(self, samples: int, device: torch.device) -> Plan:
+        """The plan of a call that needs no probabilities. Its function gives a `Prediction`."""
+        return Plan(lambda chunk: self._classify(chunk, False), self._row_bytes())
+
+    def _winners(self, X: Any, labels: np.ndarray | None = None) -> Tensor:
+        """The winners alone, or their entries in `labels`."""
+
+        def make_plan(samples: int, device: torch.device) -> Plan:
+            classify, row_bytes = self._plan_winners(samples, device)
+            table = None if labels is None else to_tensor(labels, device)
+
+            def label(chunk: Tensor) -> tuple[Tensor]:
+                winners = cast(Prediction, classify(chunk)).winners
+                return (winners if table is None else table.index_select(0, winners),)
+
+            return Plan(label, row_bytes)
+
+        return self._map_by_plan(X, make_plan)[0]
+
     def classify(
         self, X: Any, probabilities: bool = False, scaling: Scaling = torch.detach, device: Device | None = None
     ) -> Prediction:
@@ -132,11 +170,13 @@ class Labeller(Estimator):
 
         `scaling` is applied to X first. `device` takes the place of the estimator's own, for this call alone.
         """
-        return Prediction(*self._map(X, lambda chunk: self._classify(chunk, probabilities), scaling, device))
+        if probabilities:
+            return Prediction(*self._map(X, lambda chunk: self._classify(chunk, True), scaling, device))
+        return Prediction(*self._map_by_plan(X, self._plan_winners, scaling, device))
 
     def predict(self, X: Any) -> Array:
         """The cluster of each sample, from 0."""
-        return like(self._map(X, lambda chunk: self._classify(chunk, False)[:1])[0], X)
+        return like(self._winners(X), X)
 
     def predict_proba(self, X: Any) -> Array:
         """(samples, classes) probabilities or memberships. The highest is always where `predict` says."""
@@ -178,12 +218,7 @@ class Classifier(ClassifierMixin, Labeller):
         # Labels of the types that PyTorch can index are looked up on the device.
         if self.classes_.dtype.char not in "?Bbhilqefd":
             return like(self.classes_[to_numpy(super().predict(X))], X)
-
-        def label(chunk: Tensor) -> tuple[Tensor]:
-            classes = to_tensor(self.classes_, chunk.device)
-            return (classes.index_select(0, self._classify(chunk, False).winners),)
-
-        return like(self._map(X, label)[0], X)
+        return like(self._winners(X, self.classes_), X)
 
 
 def favour_winners(probabilities: Tensor, winners: Tensor, doubtful: Tensor | None = None) -> Tensor:
@@ -192,14 +227,22 @@ def favour_winners(probabilities: Tensor, winners: Tensor, doubtful: Tensor | No
     The winner and the classes above it are levelled to their mean, which is the Euclidean projection.
     `doubtful` (samples,) may say which samples need it.
     """
+    places = winners[:, None]
     if doubtful is None:
-        own = probabilities.gather(1, winners[:, None])
-        doubtful = probabilities.clone().scatter_(1, winners[:, None], 0).amax(1) > own[:, 0] - LEAD
+        own = probabilities.gather(1, places)
+        doubtful = probabilities.clone().scatter_(1, places, 0).amax(1) > own[:, 0] - LEAD
+    if probabilities.device.type != "cpu":
+        # The host would have to wait for a list of the doubtful samples.
+        return probabilities.copy_(_levelled(probabilities, places).where(doubtful[:, None], probabilities))
     if not len(rows := doubtful.nonzero()[:, 0]):
         return probabilities
-    shares, places = probabilities[rows], winners[rows, None]
-    own, others = shares.gather(1, places), shares.scatter(1, places, 0)
+    return probabilities.index_copy_(0, rows, _levelled(probabilities[rows], places[rows]))
+
+
+def _levelled(shares: Tensor, places: Tensor) -> Tensor:
+    own = shares.gather(1, places)
+    others = shares.scatter(1, places, 0)
     pooled = torch.arange(2, others.shape[1] + 2, device=others.device)
     level = ((own + others.sort(1, descending=True).values.cumsum(1)) / pooled).amax(1, keepdim=True)
     levelled = others.minimum(level).scatter(1, places, level + LEAD)
-    return probabilities.index_copy_(0, rows, levelled / levelled.sum(1, keepdim=True))
+    return levelled / levelled.sum(1, keepdim=True)

@@ -80,7 +80,7 @@ class PUClassifier(Classifier):
         check_shape("support_vectors_", self.support_vectors_, (len(self.dual_coef_), self.n_features_in_))
         return KernelExpansion(
             to_tensor(self.support_vectors_, device),
-            self.centre_,
+            to_tensor(self.centre_, device),
             torch.arange(len(self.dual_coef_), device=device)[None],
             to_tensor(self.dual_coef_, device).view(1, 1, -1),
             kernel=Kernel(),

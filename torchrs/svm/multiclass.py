@@ -21,6 +21,11 @@ def class_pairs(classes: int, device: torch.device) -> Tensor:
     return torch.triu_indices(classes, classes, 1, device=device)
 
 
+def duel_bytes(classes: int) -> int:
+    """Working memory of all the duels of one sample."""
+    return 24 * classes**2
+
+
 def one_vs_rest(scheme: str, classes: int) -> bool:
     """Whether there is a machine a class. With two classes every scheme is the same single pair."""
     return scheme == "ovr" and classes > 2

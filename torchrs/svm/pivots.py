@@ -1,13 +1,16 @@
 """RBF machines approximated on a few of their support vectors, the pivots, within a known error.
 
 A machine is f(x) = <w, phi(x)> + b, and its approximation g has the weight vector v in the span of the pivots. For
-any pivot z, phi(x) is K(x, z) phi(z) plus a part of length sqrt(1 - K(x, z)^2), so
+any pivot z and t = 2 gamma |x - z|^2, phi(x) is the sum of three orthogonal parts: exp(-t / 2) phi(z), a derivative
+of phi at z of length at most sqrt(t), and a rest of squared length 1 - exp(-t) (1 + t), which is at most t^2 / 2. So
 
-    |f(x) - g(x)| <= |f(z) - g(z)| + |w - v| sqrt(1 - K(x, z)^2).
+    |f(x) - g(x)| <= |f(z) - g(z)| + |grad (f - g)(z)| |x - z| + |w - v| t / sqrt(2).
+
+The error is also never above |w - v|. Among the pivots the gradient is small, so the bound is nearly of second order.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,84 +21,83 @@ from torchrs.ops import Kernel
 from torchrs.ops.expansion import KernelExpansion, rounding_error
 from torchrs.ops.kernel_sum import kernel_sum
 from torchrs.ops.pairwise import pairwise
-from torchrs.ops.pivot_sum import pivot_sum
+from torchrs.ops.pivot_sum import Approximation
 from torchrs.svm.multiclass import by_pair
+from torchrs.svm.pairs import SAFETY, Pairs
 
 # It keeps the pivots' weights small, and with them their rounding errors.
 _RIDGE = 1e-6
 # Pivots are chosen so many at a time from a pool of candidates, so that most of the work is in matrix products.
 BLOCK = 32
 _POOL = 192
-# This factor on a bound covers the rounding of the bound itself, and of the comparison with it.
-_SAFETY = 1.001
 
 
-class Approximation(NamedTuple):
-    """The machines of all pairs on one set of pivots."""
-
-    pivots: Tensor  # (pivots, features)
-    weights: Tensor  # (pairs, pivots)
-    gamma: float
-    intercepts: Tensor  # (pairs, 1)
-    residuals: Tensor  # (pairs, 1) |w - v|
-    floors: Tensor  # (pairs, 1) the largest error at a pivot, plus the rounding of both f and g
-
-    def __call__(self, queries: Tensor) -> tuple[Tensor, Tensor]:
-        """(pairs, samples) float32 estimates of the decision values, and bounds on their errors."""
-        sums, nearest = pivot_sum(queries, self.pivots, self.weights, self.gamma)
-        outside = nearest.mul_(-2 * self.gamma).expm1_().neg_().sqrt_().float()
-        return sums.add_(self.intercepts).float(), (self.residuals * outside).add_(self.floors)
+def on_all_vectors(pairs: Pairs) -> Approximation:
+    """The machines themselves, whose only error is rounding."""
+    table = pairs.table.to(pairs.dtype)
+    weights = pairs.weights.new_zeros(len(pairs.weights), len(table)).scatter_add_(1, pairs.rows, pairs.weights)
+    slopes = table.new_zeros(len(table))
+    residuals = torch.zeros_like(pairs.intercepts)
+    floors = SAFETY * (rounding_error(pairs.table) + pairs.own_rounding) * pairs.weights.abs().sum(1)
+    return Approximation(table, slopes, weights.to(table.dtype), pairs.intercepts, residuals, floors)
 
 
-def approximations(expansion: KernelExpansion, intercepts: Tensor, sizes: Sequence[int]) -> Iterator[Approximation]:
+def approximations(expansion: KernelExpansion, pairs: Pairs, sizes: Sequence[int]) -> Iterator[Approximation]:
     """Approximations on each number of pivots in turn, by a pivoted Cholesky factorisation that goes on as needed.
 
     The sizes must be rising multiples of `BLOCK`, and fewer than the support vectors.
     """
-    table = expansion.table.double()
-    gamma = expansion.gamma
-    rows, weights = expansion.rows, expansion.weights
-    values = by_pair(kernel_sum(table, table, rows, weights, table.new_full((len(rows),), gamma), Kernel()))
-    square_norms = _square_norms(values, rows, weights)
-    weight_sums = by_pair(weights.abs().sum(2))
+    dtype = pairs.dtype
+    table = pairs.table.double()
+    gamma = pairs.gamma
+    values = by_pair(_sums(table, table, expansion.rows, expansion.weights, gamma))
+    square_norms = (values.gather(1, pairs.rows) * pairs.weights).sum(1)
+    weight_sums = pairs.weights.abs().sum(1)
+    # A gradient at z comes from the moment, which is the sum of weight K(z, s) s over the support vectors s.
+    moment_weights = table[pairs.rows].mT * pairs.weights[:, None]
+    moments = moment_weights[..., :0]
+    diameter = 2 * torch.linalg.vector_norm(table, dim=1).max()
     factorisation = _Factorisation(table, gamma, values, sizes[-1])
 
     for size in sizes:
         while len(factorisation.chosen) < size:
             factorisation.extend()
         chosen = factorisation.chosen
+        pivots = table[chosen]
         targets = values[:, chosen]
         lower = factorisation.factor[:size, chosen].T.tril()
-        own_weights = torch.cholesky_solve(targets.T, lower).T.to(expansion.table.dtype).contiguous()
+        own_weights = torch.cholesky_solve(targets.T, lower).T.to(dtype).contiguous()
 
         # The errors are those of the weights as rounded, so the bound holds however well they were fitted.
         fitted = own_weights.double()
-        at_pivots = fitted @ _kernel_matrix(table[chosen], table[chosen], gamma)
-        both_sums = weight_sums + fitted.abs().sum(1)
-        squares = square_norms - (fitted * (2 * targets - at_pivots)).sum(1)
-        residuals = (squares.clamp(min=0) + 2 * rounding_error(table) * both_sums.square()).sqrt()
-        rounding = (rounding_error(expansion.table) + rounding_error(table)) * both_sums
-        floors = (targets - at_pivots).abs().amax(1) + rounding
+        among = _kernel_matrix(pivots, pivots, gamma)
+        errors = targets - fitted @ among
+        fitted_sums = fitted.abs().sum(1)
+        both_sums = weight_sums + fitted_sums
+        setup_rounding = rounding_error(table) * both_sums
+        squares = square_norms - (fitted * (targets + errors)).sum(1)
+        residuals = (squares.clamp(min=0) + 2 * setup_rounding * both_sums).sqrt()
+        # The full vote and the estimate both round. Rounded samples also misplace the nearest pivot a little.
+        rounding = rounding_error(pairs.table) * weight_sums + pairs.own_rounding * fitted_sums
+        floors = errors.abs().amax(1) + setup_rounding + rounding + 4 * pairs.shift * residuals
+
+        new_moments = _sums(pivots[moments.shape[2] :], table, pairs.rows, moment_weights, gamma)
+        moments = torch.cat([moments, new_moments], 2)
+        directions = moments - (fitted[:, None] * pivots.T) @ among - errors[:, None] * pivots.T
+        lengths = directions.square().sum(1).sqrt() + 2 * diameter * setup_rounding[:, None]
+        # A machine without support vectors has neither a gradient nor a residual.
+        slopes = (math.sqrt(2 * gamma) * lengths / residuals[:, None]).nan_to_num(0).amax(0)
         yield Approximation(
-            expansion.table[chosen],
-            own_weights,
-            gamma,
-            intercepts,
-            _SAFETY * residuals.float()[:, None],
-            _SAFETY * floors.float()[:, None],
+            pivots.to(dtype), slopes.to(dtype), own_weights, pairs.intercepts, SAFETY * residuals, SAFETY * floors
         )
+
+
+def _sums(queries: Tensor, table: Tensor, rows: Tensor, weights: Tensor, gamma: float) -> Tensor:
+    return kernel_sum(queries, table, rows, weights, table.new_full((len(rows),), gamma), Kernel())
 
 
 def _kernel_matrix(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     return pairwise(a, b).mul_(-gamma).exp_()
-
-
-def _square_norms(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """|w|^2 of each pair: its weights times its (pairs, vectors) values at the support vectors."""
-    classes = len(rows)
-    spread = values.new_zeros(classes, classes - 1, values.shape[1])
-    spread.scatter_add_(2, rows[:, None].expand_as(weights), weights)
-    return (by_pair(spread) * values).sum(1)
 
 
 class _Factorisation:

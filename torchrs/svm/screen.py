@@ -1,186 +1,187 @@
-"""Winners from fewer kernels: pivots settle most duels, and the support vectors only those that are left and matter."""
+"""Winners from fewer kernels: pivots settle most duels, and a playoff those of the likely winner that are left."""
 
 import math
 import threading
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from torchrs.core.arrays import matmul
 from torchrs.core.memory import table_budget
-from torchrs.ops.expansion import KernelExpansion
-from torchrs.svm import multiclass
-from torchrs.svm.pivots import Approximation, approximations
+from torchrs.ops.expansion import MANY_FEATURES, KernelExpansion
+from torchrs.ops.pivot_sum import Approximation, pivot_sum
+from torchrs.ops.playoff import BLOCK_SLOTS, playoff
+from torchrs.svm.pairs import Pairs
+from torchrs.svm.pivots import approximations, on_all_vectors
 
-_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
-# Costs are counted in arithmetic operations, of which an exponential takes so many.
+_SIZES = (32, 64, 128, 192, 256, 384, 512, 768, 1024)
+# Costs are counted in arithmetic operations on float32, and float64 counts double. An exponential takes so many.
 _EXPONENTIAL = 12
-# What the steps in PyTorch cost for one duel of one sample.
-_DUEL = 400
-# Screening adds to that, so it cannot pay where the duels already make up more than this share of the cost.
-_MOST_DUEL_SHARE = 0.15
-# A chunk of fewer kernel values does not repay the calls that screening adds.
-LEAST_KERNELS = 10_000_000
+# For one duel of one sample: the steps of the full vote in PyTorch, a verdict, and starting a duel in the playoff.
+_DUEL = 450
+_VERDICT = 150
+_PLAYED_DUEL = 3500
+# A kernel value costs so much more in the playoff, where no other sample shares its support vector.
+_UNSHARED = 1.6
+# Laying out the machines and trying them on a sample.
+_START = 2e8
 # The set-up may cost this share of what the samples so far, and those known to follow, would cost without it.
-_SET_UP_SHARE = 0.2
-# The first sizes only show whether more are worth having, so they wait until so many could be paid for.
-_FIRST_PAID = 256
+_SET_UP_SHARE = 0.25
+# More pivots are expected to save this share of the most that they could.
+_LIKELY_SAVING = 0.3
 # Screening must bring the cost below this share.
-_WORTHWHILE = 0.8
+_WORTHWHILE = 0.85
 # So many samples of a chunk choose the number of pivots, and the choice stands for at most so much work.
 _TRIAL_SAMPLES = 512
 _LONGEST_CHOICE = 1.5e11
-# Decision values are of the order of 1, so a bound settles few duels while |w - v| is above this.
-_USELESS_RESIDUAL = 3.0
 
 
-class Screen:
-    """Labels for an RBF SVM with a machine for each pair. Threads can share one.
-
-    It takes on more pivots as the samples pay for them, and from time to time tries on a sample
-    which number is fastest, if any. That choice changes the time and never a label.
+class Stages:
+    """The pivots and the playoff of an RBF SVM with a machine for each pair. A call changes nothing.
 
     Args:
         expansion: the sums over each class's support vectors, not expanded.
         intercepts: (pairs, 1).
     """
 
-    def __init__(self, expansion: KernelExpansion, intercepts: Tensor, scheme: str) -> None:
+    def __init__(self, expansion: KernelExpansion, intercepts: Tensor) -> None:
+        self.pairs = Pairs.of(expansion, intercepts)
+        self._machines = self.pairs.in_blocks()
+        self._expansion = expansion
+        self._classes = len(expansion.rows)
+        self._operation = self.pairs.dtype.itemsize / 4
+
+    def winners(self, approximation: Approximation, features: Tensor) -> Tensor:
+        """The class of each sample that surely beats all others, or -1. It wins both the vote and the DAG."""
+        queries = self._expansion.queries(features).to(self.pairs.dtype)
+        verdicts = pivot_sum(queries, self.pairs.gamma, approximation, self._classes)
+        return playoff(queries, self.pairs.gamma, self._machines, self._classes, verdicts)
+
+    def pivot_cost(self, size: int) -> float:
+        """The cost of so many pivots for one sample."""
+        pairs = len(self.pairs.weights)
+        return self._operation * size * (_kernel_cost(self._expansion) + pairs) + _VERDICT * pairs
+
+    def cost(self, approximation: Approximation, features: Tensor) -> float:
+        """The mean cost of some samples, including the full vote for those that get no winner."""
+        queries = self._expansion.queries(features).to(self.pairs.dtype)
+        verdicts = pivot_sum(queries, self.pairs.gamma, approximation, self._classes)
+        were_open = verdicts.signs == 0
+        is_left = playoff(queries, self.pairs.gamma, self._machines, self._classes, verdicts) < 0
+        played = (were_open & (verdicts.signs != 0)).sum(1)
+        block_cost = _UNSHARED * self._operation * _kernel_cost(self._expansion) * BLOCK_SLOTS
+        duel_costs = _PLAYED_DUEL + block_cost * self._machines.starts.diff()
+        remaining = (duel_costs * played).sum() + _full_cost(self._expansion) * is_left.sum()
+        return self.pivot_cost(len(approximation.pivots)) + float(remaining) / len(features)
+
+
+def _kernel_cost(expansion: KernelExpansion) -> int:
+    return 2 * expansion.table.shape[1] + _EXPONENTIAL
+
+
+def _full_cost(expansion: KernelExpansion) -> float:
+    classes = len(expansion.rows)
+    operation = expansion.table.itemsize / 4
+    return operation * len(expansion.table) * (_kernel_cost(expansion) + classes - 1) + _DUEL * math.comb(classes, 2)
+
+
+def can_screen(expansion: KernelExpansion) -> bool:
+    """Whether there are support vectors, with few features, and room in memory for a copy of them in each pair."""
+    vectors, features = expansion.table.shape
+    return vectors > 0 and features < MANY_FEATURES and _spare_bytes(expansion) > 0
+
+
+def _spare_bytes(expansion: KernelExpansion) -> int:
+    """What the pairs' own rows, weights and moments leave of the budget for tables."""
+    term_bytes = 32 + 24 * expansion.table.shape[1]
+    return table_budget(expansion.table.device) - term_bytes * expansion.weights.numel()
+
+
+class Screen:
+    """`Stages` with the number of pivots that is fastest, if any. Threads can share one.
+
+    It takes on more pivots as the samples pay for them, and from time to time tries them on a sample.
+    That choice changes the time and never a label. The arguments are those of `Stages`.
+
+    Attributes:
+        full_cost: of the full vote for one sample.
+    """
+
+    def __init__(self, expansion: KernelExpansion, intercepts: Tensor) -> None:
         self._expansion = expansion
         self._intercepts = intercepts
-        self._scheme = scheme
-        self._classes = len(expansion.rows)
-        self._first, self._second = multiclass.class_pairs(self._classes, intercepts.device)
-        identity = torch.eye(self._classes, dtype=torch.float32, device=intercepts.device)
-        self._sides = identity[:, self._first] - identity[:, self._second]
-        self._class_vectors = expansion.weights.any(1).sum(1)
-        vectors, features = expansion.table.shape
-        self._kernel_cost = 2 * features + _EXPONENTIAL
-        self._full_cost = vectors * (self._kernel_cost + self._classes - 1) + _DUEL * len(intercepts)
+        self.full_cost = _full_cost(expansion)
         # The factorisation holds a float64 for each support vector and pivot, and a few for each pair.
-        most = min(vectors // 2, table_budget(intercepts.device) // (8 * vectors) - 6 * len(intercepts))
+        vectors = len(expansion.table)
+        most = min(vectors // 2, _spare_bytes(expansion) // (8 * vectors) - 6 * len(intercepts))
         self._sizes = [size for size in _SIZES if size <= most]
-        self._larger = approximations(expansion, intercepts, self._sizes)
+        self._stages: Stages | None = None
+        self._larger: Iterator[Approximation] = iter(())
         self._built: list[Approximation] = []
-        self.chosen: Approximation | None = None
+        self._chosen: Approximation | None = None
         self._work = 0.0
-        self._next_choice = _LONGEST_CHOICE
-        self._next_price = 0.0
+        self._next_choice = math.inf
+        self._next_price = _START / _SET_UP_SHARE
         self._choosing = threading.Lock()
 
-    def winners(self, features: Tensor, to_come: int = 0) -> Tensor | None:
-        """The class of each sample, or None where all the kernels are the faster way. So many more will follow."""
-        if _DUEL * len(self._intercepts) > _MOST_DUEL_SHARE * self._full_cost:
-            return None
-        self._work += len(features) * self._full_cost
-        known_work = self._work + to_come * self._full_cost
+    def winners(self, features: Tensor, known_samples: int) -> Tensor | None:
+        """The results of `Stages.winners`, or None where the full vote is faster.
+
+        `known_samples` counts these, all earlier ones, and those that are known to follow.
+        """
+        self._work += len(features) * self.full_cost
+        known_work = known_samples * self.full_cost
         is_due = self._work >= self._next_choice or known_work >= self._next_price
         # Other threads go on with the last choice.
         if is_due and self._choosing.acquire(blocking=False):
             try:
-                self._choose(features[:: max(1, len(features) // _TRIAL_SAMPLES)], known_work)
+                # The factorisation changes in place from call to call, so all calls must agree on this mode.
+                with torch.inference_mode():
+                    self._choose(features[:: max(1, len(features) // _TRIAL_SAMPLES)], known_work)
             finally:
                 self._choosing.release()
-        chosen = self.chosen
-        return None if chosen is None else self.winners_by(chosen, features)
-
-    def winners_by(self, approximation: Approximation, features: Tensor) -> Tensor:
-        """The class of each sample, with the help of one approximation."""
-        verdicts = self._verdicts(approximation, features)
-        winners = self._unbeaten(verdicts)
-        left = (winners < 0).nonzero()[:, 0]
-        if len(left):
-            verdicts = verdicts.index_select(1, left)
-            open_duels = self._open_duels(verdicts)
-            exact = self._decisions(features.index_select(0, left), self._duellists(open_duels))
-            decisions = exact.where(open_duels, verdicts)
-            winners.index_copy_(0, left, multiclass.winners(decisions, self._classes, self._scheme))
-        return winners
-
-    def _verdicts(self, approximation: Approximation, features: Tensor) -> Tensor:
-        """(pairs, samples) 1 where the first class surely wins, -1 where the second does, and else 0."""
-        estimates, bounds = approximation(self._expansion.queries(features))
-        return torch.gt(estimates.abs(), bounds, out=bounds).copysign_(estimates)
-
-    def _unbeaten(self, verdicts: Tensor) -> Tensor:
-        """The class that surely beats all others, or -1. It wins both the vote and the DAG."""
-        leads = matmul(self._sides, verdicts)
-        is_unbeaten = leads.sub_(self._classes - 2).clamp_(min=0)
-        numbers = torch.arange(1, self._classes + 1, dtype=leads.dtype, device=leads.device)
-        return matmul(numbers[None], is_unbeaten)[0].sub_(1).long()
-
-    def _open_duels(self, verdicts: Tensor) -> Tensor:
-        """(pairs, samples) which duels have no verdict and may change the winner."""
-        undecided = verdicts == 0
-        if self._scheme == "dag":
-            return undecided
-        # A class's lead is its wins less its defeats, which ranks the classes as their votes do.
-        leads = matmul(self._sides, verdicts)
-        doubts = matmul(self._sides.abs(), 1 - verdicts.abs())
-        contends = leads + doubts >= (leads - doubts).amax(0)
-        return undecided & (contends.index_select(0, self._first) | contends.index_select(0, self._second))
-
-    def _duellists(self, duels: Tensor) -> Tensor:
-        """(classes, samples) which classes take part in some (pairs, samples) duels."""
-        return matmul(self._sides.abs(), duels.float()) > 0
-
-    def _decisions(self, features: Tensor, needed: Tensor) -> Tensor:
-        """(pairs, samples) decision values, to the last digit where (classes, samples) marks both classes."""
-        # Each class lists its samples from place 1 on. The others all go to place 0, which is dropped.
-        places = needed.cumsum(1) * needed
-        numbers = torch.arange(len(features), device=features.device).expand_as(places)
-        lists = places.new_full((self._classes, max(int(places.max()), 1) + 1), -1).scatter_(1, places, numbers)
-        sums = self._expansion(features, lists[:, 1:])
-        sources = places.sub_(1).clamp_(min=0)[:, None].expand(-1, self._classes - 1, -1)
-        return multiclass.by_pair(sums.gather(2, sources)).add_(self._intercepts)
+        chosen = self._chosen
+        return None if chosen is None or self._stages is None else self._stages.winners(chosen, features)
 
     def _choose(self, trial: Tensor, known_work: float) -> None:
         """Take the approximation that is fastest on some samples, after adding any that may be faster."""
-        best = None
-        least = _WORTHWHILE * self._full_cost
-        prices = {size: self._set_up_cost(max(size, _FIRST_PAID)) / _SET_UP_SHARE for size in self._sizes}
-        affordable = [size for size, price in prices.items() if price <= known_work]
+        if self._stages is None:
+            self._stages = Stages(self._expansion, self._intercepts)
+            self._larger = approximations(self._expansion, self._stages.pairs, self._sizes)
+        stages = self._stages
         self._next_choice = self._work + _LONGEST_CHOICE
-        self._next_price = min((price for price in prices.values() if price > known_work), default=math.inf)
-        for number, size in enumerate(affordable):
-            if self._screening_cost(size) >= least:
+        self._next_price = math.inf
+
+        best = None
+        least = _WORTHWHILE * self.full_cost
+        # Few support vectors can all be pivots. That needs no set-up, and leaves next to nothing to do.
+        if stages.pivot_cost(len(self._expansion.table)) < least:
+            best = on_all_vectors(stages.pairs)
+            least = stages.cost(best, trial)
+        for number, size in enumerate(self._sizes):
+            most_saved = least - stages.pivot_cost(size)
+            if most_saved <= 0:
                 break
             if number == len(self._built):
-                if self._is_too_few(affordable[-1]):
+                if (price := self._price(number, most_saved)) > known_work:
+                    self._next_price = price
                     break
                 # An interruption ends the factorisation for good.
                 if (larger := next(self._larger, None)) is None:
                     break
                 self._built.append(larger)
-            cost = self._screening_cost(size) + self._remaining_cost(self._built[number], trial)
-            if cost < least:
+            if (cost := stages.cost(self._built[number], trial)) < least:
                 best = self._built[number]
                 least = cost
-        self.chosen = best
+        self._chosen = best
 
-    def _is_too_few(self, size: int) -> bool:
-        """Whether so many pivots would settle little, even if the residuals kept falling at their latest rate."""
-        if len(self._built) < 2:
-            return False
-        earlier, latest = self._built[-2:]
-        steps_left = (size - len(latest.pivots)) / (len(latest.pivots) - len(earlier.pivots))
-        forecast = latest.residuals * (latest.residuals / earlier.residuals) ** steps_left
-        return bool(forecast.median() > _USELESS_RESIDUAL)
-
-    def _screening_cost(self, size: int) -> float:
-        pairs = len(self._intercepts)
-        return size * (self._kernel_cost + pairs) + _DUEL * pairs
-
-    def _remaining_cost(self, approximation: Approximation, trial: Tensor) -> float:
-        """The mean cost of what an approximation leaves to do for a sample."""
-        verdicts = self._verdicts(approximation, trial)
-        is_left = self._unbeaten(verdicts) < 0
-        needed = self._duellists(self._open_duels(verdicts)) & is_left
-        kernels = float((self._class_vectors * needed.sum(1)).sum())
-        duels = float(is_left.sum()) * len(verdicts)
-        return (kernels * (self._kernel_cost + self._classes - 1) + 4 * _DUEL * duels) / len(trial)
+    def _price(self, number: int, most_saved: float) -> float:
+        """The known work that pays for one of the sizes, which could save at most so much of a sample's cost."""
+        total = self._set_up_cost(self._sizes[number])
+        further = total - self._set_up_cost(self._sizes[number - 1]) if number else total
+        return max(total / _SET_UP_SHARE, further * self.full_cost / (_LIKELY_SAVING * most_saved))
 
     def _set_up_cost(self, size: int) -> float:
         """Of all approximations up to a size: f at every support vector, the factorisation, and its many calls."""
         vectors = len(self._expansion.table)
-        return 3 * vectors * self._full_cost + vectors * size * (7 * size + 1000) + 6e6 * size
+        return _START + 2 * vectors * self.full_cost + vectors * size * (7 * size + 2000) + 8e6 * size

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,14 +11,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch import Tensor
 
 from torchrs.core.arrays import Array, like, to_numpy, to_tensor, to_weights
-from torchrs.core.batching import Scaling
 from torchrs.core.device import Device, resolve_device
 from torchrs.core.errors import TorchrsError, check_choice, check_number, check_positive, check_shape
-from torchrs.core.estimator import Classifier, Prediction, favour_winners
+from torchrs.core.estimator import Classifier, Plan, Prediction, favour_winners
 from torchrs.core.folds import grouped_splits
-from torchrs.core.memory import chunks
 from torchrs.core.progress import job, show_progress
-from torchrs.core.repeats import find_repeats
 from torchrs.ops import Kernel
 from torchrs.ops.expansion import KernelExpansion, group_rows
 from torchrs.ops.kernel_sum import COSTLY_CENTRES
@@ -28,16 +24,10 @@ from torchrs.svm.calibration import couple, fit_sigmoids, normalise
 from torchrs.svm.dual import MAX_STEPS, precision, solve, warn_unconverged
 from torchrs.svm.kernels import LINEAR, KernelTable, make_kernel, resolve_gamma
 from torchrs.svm.multiclass import Machines, Training
-from torchrs.svm.screen import LEAST_KERNELS, Screen
-from torchrs.svm.tournament import MANY_CLASSES, Tournament
 from torchrs.svm.validation import out_of_fold_decisions
+from torchrs.svm.vote import Vote
 
 _CALIBRATION_FOLDS = 5
-# A tournament is set up once so many duels have been asked for. A call counts for a few samples at the least.
-_DUELS_BEFORE_TOURNAMENT = 500_000
-_FEW_SAMPLES = 16
-# So many samples of a large input show whether it repeats itself.
-_REPEAT_PROBE = 1 << 15
 
 
 @dataclass
@@ -66,9 +56,6 @@ class SupportVectorClassifier(Classifier):
 
     # None before a fit, and once `sigmoids_` is set.
     _deferred: _DeferredCalibration | None = None
-    # Only the copies that `_for_winners` makes set these.
-    _winners_only = False
-    _samples_to_come = 0
 
     def _start_fit(self, X: Any) -> Tensor:
         self._deferred = None
@@ -215,7 +202,7 @@ class SupportVectorClassifier(Classifier):
         weights = to_tensor(self.dual_coef_, device)[:, rows] * real * self._orientation
         return KernelExpansion(
             to_tensor(self.support_vectors_, device),
-            self.centre_,
+            to_tensor(self.centre_, device),
             rows,
             weights.transpose(0, 1),
             kernel=self._kernel,
@@ -242,12 +229,16 @@ class SupportVectorClassifier(Classifier):
         device = features.device
         intercepts = self._intercepts(device)
         if self._kernel == LINEAR:
-            weights = self._derived(device, lambda: to_tensor(self._orientation * self._hyperplanes(), device))
+            weights = self._derived(
+                ("hyperplanes", device), lambda: to_tensor(self._orientation * self._hyperplanes(), device)
+            )
             return torch.addmm(intercepts, weights, features.double().T)
         return self._by_machine(self._shared_expansion(device)(features)).add_(intercepts)
 
     def _intercepts(self, device: torch.device) -> Tensor:
-        return to_tensor(self._orientation * self.intercept_, device)[:, None]
+        return self._derived(
+            ("intercepts", device), lambda: to_tensor(self._orientation * self.intercept_[:, None], device)
+        )
 
     def _shared_expansion(self, device: torch.device) -> KernelExpansion:
         return self._derived(device, lambda: self._expansion(device))
@@ -256,95 +247,28 @@ class SupportVectorClassifier(Classifier):
         return self._kernel != LINEAR and len(self.support_) >= COSTLY_CENTRES
 
     def _row_bytes(self) -> int:
-        plays_tournament = self._winners_only and len(self.classes_) >= MANY_CLASSES
-        return 256 if plays_tournament else self._decision_bytes
+        return multiclass.duel_bytes(len(self.classes_))
 
-    @property
-    def _decision_bytes(self) -> int:
-        """Working memory of all the duels of one sample."""
-        return 24 * len(self.classes_) ** 2
+    def _plan_winners(self, samples: int, device: torch.device) -> Plan:
+        if self.kernel != "rbf" or multiclass.one_vs_rest(self.multiclass, len(self.classes_)):
+            return super()._plan_winners(samples, device)
+        return self._derived(("vote", self.multiclass, device), lambda: self._vote(device)).plan(samples)
 
-    @property
-    def _has_rbf_pairs(self) -> bool:
-        return self.kernel == "rbf" and not multiclass.one_vs_rest(self.multiclass, len(self.classes_))
-
-    def _for_winners(self) -> Self:
-        """A copy for one call that needs only winners, which sizes its chunks and its set-up for that call."""
-        if not hasattr(self, "support_") or not self._has_rbf_pairs:
-            return self
-        twin = copy(self)
-        twin._cache = self._cache
-        twin._winners_only = True
-        return twin
-
-    def _checked(self, X: Any, reset: bool) -> Array:
-        X = super()._checked(X, reset)
-        if self._winners_only and len(X) >= 2 * _REPEAT_PROBE:
-            probe = X[:: len(X) // _REPEAT_PROBE]
-            # Repeats are classified once, so their number says nothing of the work to come.
-            if find_repeats(probe if isinstance(probe, Tensor) else to_tensor(probe, torch.device("cpu"))) is None:
-                self._samples_to_come = len(X)
-        return X
-
-    def predict(self, X: Any) -> Array:
-        """The class of each sample."""
-        return Classifier.predict(self._for_winners(), X)
-
-    def classify(
-        self, X: Any, probabilities: bool = False, scaling: Scaling = torch.detach, device: Device | None = None
-    ) -> Prediction:
-        """Winners and optionally probabilities, as `Labeller.classify` gives them."""
-        return Classifier.classify(self if probabilities else self._for_winners(), X, probabilities, scaling, device)
+    def _vote(self, device: torch.device) -> Vote:
+        expansion = self._shared_expansion(device)
+        counts = to_tensor(self.n_support_, device, torch.int64).clamp(min=0)
+        return Vote(expansion, counts, self._intercepts(device), self.multiclass)
 
     def _classify(self, features: Tensor, probabilities: bool) -> Prediction:
-        if probabilities or not self._has_rbf_pairs:
-            return self._from_decisions(self._decisions(features), probabilities)
-        if len(self.classes_) >= MANY_CLASSES:
-            return Prediction(self._tournament_winners(features))
-        return Prediction(self._screened_winners(features))
-
-    def _full_winners(self, features: Tensor) -> Tensor:
-        parts = chunks(len(features), self._decision_bytes, features.device)
-        classes = len(self.classes_)
-        return torch.cat(
-            [multiclass.winners(self._decisions(features[part]), classes, self.multiclass) for part in parts]
-        )
-
-    def _screened_winners(self, features: Tensor) -> Tensor:
-        device = features.device
-        expansion = self._shared_expansion(device)
-        winners = None
-        kernels = len(features) * len(self.support_)
-        if kernels >= LEAST_KERNELS and self._is_costly() and not expansion.expanded:
-            key = "screen", self.multiclass, device
-            screen = self._derived(key, lambda: Screen(expansion, self._intercepts(device), self.multiclass))
-            if self._samples_to_come:
-                self._samples_to_come = max(0, self._samples_to_come - len(features))
-            winners = screen.winners(features, self._samples_to_come)
-        return self._full_winners(features) if winners is None else winners
-
-    def _tournament_winners(self, features: Tensor) -> Tensor:
-        device = features.device
-        samples = self._cache["samples"] = self._cache.get("samples", 0) + max(len(features), _FEW_SAMPLES)
-        if samples <= _FEW_SAMPLES or samples * len(self.intercept_) < _DUELS_BEFORE_TOURNAMENT:
-            return self._full_winners(features)
-
-        def set_up() -> Tournament:
-            counts = to_tensor(self.n_support_, device, torch.int64).clamp(min=0)
-            return Tournament(self._shared_expansion(device), counts, self._intercepts(device), self.multiclass)
-
-        winners = self._derived(("tournament", self.multiclass, device), set_up).winners(features)
-        left = (winners < 0).nonzero()[:, 0]
-        if len(left):
-            winners[left] = self._full_winners(features[left])
-        return winners
+        return self._from_decisions(self._decisions(features), probabilities)
 
     def _from_decisions(self, decisions: Tensor, probabilities: bool) -> Prediction:
         classes = len(self.classes_)
         winners = multiclass.winners(decisions, classes, self.multiclass)
         if not probabilities:
             return Prediction(winners)
-        sigmoids = to_tensor(self._sigmoids(decisions.device), decisions.device)
+        device = decisions.device
+        sigmoids = self._derived(("sigmoids", device), lambda: to_tensor(self._sigmoids(device), device))
         slope, offset = sigmoids.T[..., None]
         binary = torch.addcmul(offset, slope, decisions).sigmoid_().float()
         shares = normalise(binary) if multiclass.one_vs_rest(self.multiclass, classes) else couple(binary, classes)

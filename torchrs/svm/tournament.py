@@ -11,13 +11,13 @@ from torchrs.svm import multiclass
 
 # From so many classes on, a tournament is faster than all the duels.
 MANY_CLASSES = 32
-# So many samples of a large chunk show whether most would need all the duels anyway.
+# So many samples of a large chunk show whether most would need all the duels anyway. One pass ends these trials.
 _TRIAL_SAMPLES = 16
 _LARGE_CHUNK = 16 * _TRIAL_SAMPLES
 
 
 class Tournament:
-    """Labels for an RBF SVM with a machine for each pair. A call changes nothing, so threads can share one.
+    """Labels for an RBF SVM with a machine for each pair. Threads can share one.
 
     Args:
         expansion: the sums over each class's support vectors.
@@ -54,13 +54,15 @@ class Tournament:
         self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, rounding * (upper[1] + upper[1].T))
         # Beyond this, a pixel is better off with the full vote.
         self._rounds = 8 + classes // 8
+        self._has_passed = False
 
-    def winners(self, features: Tensor) -> Tensor:
-        """The class of each sample, or -1 where only all the duels can tell."""
-        if len(features) >= _LARGE_CHUNK:
+    def winners(self, features: Tensor) -> Tensor | None:
+        """The class of each sample, or -1 where only all the duels can tell. None if that is so for most."""
+        if not self._has_passed and len(features) >= _LARGE_CHUNK:
             trial = self._play(self._expansion.queries(features[:: len(features) // _TRIAL_SAMPLES]))
             if (trial < 0).float().mean() > 0.5:
-                return trial.new_full((len(features),), -1)
+                return None
+            self._has_passed = True
         parts = chunks(len(features), self._table.itemsize * len(self._table), features.device)
         return torch.cat([self._play(self._expansion.queries(features[part])) for part in parts])
 

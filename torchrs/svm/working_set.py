@@ -5,6 +5,7 @@ still, and brings every residual up to date with one fused kernel sum.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from torchrs.svm.rows import Duals, Rows
 _ROUND_GAP = 0.1
 # A launch cannot be interrupted, so it is kept to about a second a problem.
 _LAUNCH_STEPS = 2_000_000
+# The host looks at the gaps after so many rounds. On a GPU each look makes it wait.
+_ROUNDS_A_CHECK = {"cpu": 1, "cuda": 4}
 
 
 def _movable(duals: Duals) -> tuple[Tensor, Tensor]:
@@ -62,36 +65,63 @@ def _choose(rising: Tensor, falling: Tensor, kept: Tensor, size: int) -> Tensor:
     return chosen
 
 
+class _Progress(NamedTuple):
+    """How many problems are unfinished, and the most that any of those has of each other field."""
+
+    unfinished: int
+    gap: float
+    steps: int
+    free: int  # variables in the last working set
+
+
+def _progress(unfinished: Tensor, gap: Tensor, steps: Tensor, free: Tensor) -> _Progress:
+    """Read the state of (batch,) problems from their device, with one wait."""
+    largest = torch.stack([gap, steps.double(), free.double()]).where(unfinished, 0).amax(1)
+    count, largest_gap, most_steps, most_free = torch.cat([unfinished.sum()[None], largest]).tolist()
+    return _Progress(int(count), largest_gap, int(most_steps), int(most_free))
+
+
 def solve_by_working_sets(rows: Rows, duals: Duals, tol: float, max_steps: int) -> Tensor:
     """Improve the duals in place until each gap is below `tol`. Returns the steps of each."""
     steps = torch.zeros_like(duals.gamma, dtype=torch.int64)
     live = torch.arange(len(steps), device=steps.device)
     part = duals.select(live)
-    kept = duals.members[:, :0]
+    # The last working set with its free variables first, and how many those are.
+    recent = duals.members[:, :0]
+    free_counts = torch.zeros_like(steps)
+    rounds_to_check = 0
     with job("Solving", math.log(2 / tol)) as report:
         while True:
             rising, falling = _movable(part)
             gap = rising.amax(1) + falling.amax(1)
             unfinished = (gap >= tol) & (steps[live] < max_steps)
-            if not unfinished.all():
-                duals.update(live, part)
-                live = live[unfinished]
-                if not len(live):
-                    return steps
-                kept, rising, falling, gap = (values[unfinished] for values in (kept, rising, falling, gap))
-                part = duals.select(live)
-            report(max(0.0, math.log(2 / float(gap.max()))))
+            if not rounds_to_check:
+                progress = _progress(unfinished, gap, steps[live], free_counts)
+                if progress.unfinished < len(live):
+                    duals.update(live, part)
+                    if not progress.unfinished:
+                        return steps
+                    going_on = unfinished.argsort(descending=True, stable=True)[: progress.unfinished]
+                    live, recent, unfinished = live[going_on], recent[going_on], unfinished[going_on]
+                    rising, falling, gap = rising[going_on], falling[going_on], gap[going_on]
+                    part = duals.select(live)
+                report(max(0.0, math.log(2 / progress.gap)))
+                # Keeping the free variables stops the rounds from undoing each other's work.
+                keep = min(progress.free, rows.working_set // 2)
+                # The rounds before the next check must not be able to pass `max_steps` between them.
+                round_steps = min(max_steps - progress.steps, _LAUNCH_STEPS)
+                rounds_to_check = min(_ROUNDS_A_CHECK[gap.device.type], (max_steps - progress.steps) // round_steps)
 
-            chosen = _choose(rising, falling, kept, rows.working_set)
+            chosen = _choose(rising, falling, recent[:, :keep], rows.working_set)
             small = part.gather(chosen)
             before = small.beta.clone()
-            left = min(max_steps - int(steps[live].max()), _LAUNCH_STEPS)
-            steps[live] += rows.solve(small, chosen, (gap * _ROUND_GAP).clamp(min=tol / 2), left)
+            # A problem that has finished since the last check stands still.
+            round_gap = (gap * _ROUND_GAP).clamp(min=tol / 2).where(unfinished, math.inf)
+            steps.index_add_(0, live, rows.solve(small, chosen, round_gap, round_steps))
             part.beta.scatter_(1, chosen, small.beta)
             part.residual.sub_(rows.sums(part, chosen, small.beta - before))
 
-            # Keeping the free variables stops the rounds from undoing each other's work.
             free = (small.low < small.beta) & (small.beta < small.high)
-            free_first = free.argsort(dim=1, descending=True, stable=True)
-            keep = min(int(free.sum(1).max()), rows.working_set // 2)
-            kept = chosen.gather(1, free_first[:, :keep])
+            recent = chosen.gather(1, free.argsort(dim=1, descending=True, stable=True))
+            free_counts = free.sum(1)
+            rounds_to_check -= 1

@@ -1,4 +1,6 @@
-"""RBF sums over a few pivots, together with the distance to the nearest of them."""
+"""Verdicts on the duels of an RBF SVM, from sums over a few pivots and a bound on their error."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -6,21 +8,42 @@ from torch import Tensor
 from torchrs.ops import body
 
 
-def pivot_sum(queries: Tensor, pivots: Tensor, weights: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
-    """sums[o, q] = sum over p of weights[o, p] exp(-gamma |queries[q] - pivots[p]|^2), rounded as by `kernel_sum`.
+class Approximation(NamedTuple):
+    """The machines of all pairs on one set of pivots. The first three fields have one dtype, and the rest float64.
 
-    Args:
-        queries: (queries, features), of the pivots' dtype.
-        pivots: (pivots, features), at least one.
-        weights: (outputs, pivots), of the pivots' dtype.
+    A pair's estimate at x is its intercept, plus its weights times exp(-gamma |x - pivot|^2), rounded as by
+    `kernel_sum`. With z the nearest pivot and r = sqrt(gamma) |x - z|, its error is at most
 
-    Returns:
-        (outputs, queries) float64 sums, and (queries,) squared distances to the nearest pivot.
+        floor + residual min(sqrt(2) r (slope(z) + r), 1).
     """
-    sums = pivots.new_empty(len(weights), len(queries), dtype=torch.float64)
-    nearest = pivots.new_empty(len(queries))
+
+    pivots: Tensor  # (pivots, features), at least one
+    slopes: Tensor  # (pivots,)
+    weights: Tensor  # (pairs, pivots)
+    intercepts: Tensor  # (pairs,)
+    residuals: Tensor  # (pairs,)
+    floors: Tensor  # (pairs,)
+
+
+class Verdicts(NamedTuple):
+    """What an approximation says of some queries."""
+
+    signs: Tensor  # (pairs, queries) int8, of the estimates that lie beyond their errors; 0 for the others
+    leaders: Tensor  # (queries,) the first class that wins most duels by the estimates
+    is_settled: Tensor  # (queries,) int8, 1 where the signs show that the leader beats all other classes
+
+
+def pivot_sum(queries: Tensor, gamma: float, approximation: Approximation, classes: int) -> Verdicts:
+    """Judge the duels of (queries, features), which have the pivots' dtype.
+
+    The pairs are those of at most 128 classes, in LIBSVM's order.
+    """
+    verdicts = Verdicts(
+        queries.new_empty(len(approximation.weights), len(queries), dtype=torch.int8),
+        queries.new_empty(len(queries), dtype=torch.int64),
+        queries.new_empty(len(queries), dtype=torch.int8),
+    )
     if len(queries):
-        body(__name__, pivots.device).pivot_sum(
-            queries.contiguous(), pivots.contiguous(), weights.contiguous(), float(gamma), sums, nearest
-        )
-    return sums, nearest
+        contiguous = Approximation(*(field.contiguous() for field in approximation))
+        body(__name__, queries.device).pivot_sum(queries.contiguous(), float(gamma), contiguous, classes, verdicts)
+    return verdicts

@@ -1,5 +1,6 @@
-"""Pivot sums on the CPU: the loop of `kernel_sum`, which also keeps the least distance."""
+"""Pivot sums on the CPU: the loop of `kernel_sum`, which also keeps the least distance and its pivot's slope."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,57 @@ import torch
 from torch import Tensor
 
 from torchrs.ops import Kernel
-from torchrs.ops.jit import scratch, threaded
+from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.kernel_sum.cpu import _BLOCK, _accumulate, _measure_block
 from torchrs.ops.pairwise.cpu import fill_tile, kernel_values, tile_width
-from torchrs.ops.simd import fill, load, minimum, pointer, store, wide, widen, width
+from torchrs.ops.pivot_sum import Approximation, Verdicts
+from torchrs.ops.simd import (
+    Pointer,
+    Vector,
+    fill,
+    load,
+    maximum,
+    minimum,
+    pointer,
+    sqrt,
+    store,
+    where,
+    wide,
+    widen,
+    width,
+)
+
+
+@inline
+def _write(target: Pointer, values: Vector, count: int, spare: Pointer) -> None:
+    """Store the first lanes of a vector of whole numbers, in the target's type."""
+    store(spare, 0, values)
+    for position in range(count):
+        target[position] = np.int32(spare[position])
+
+
+@inline
+def _add(totals: Pointer, row: int, amounts: Vector) -> None:
+    at = row * width(amounts)
+    store(totals, at, load(totals, at, amounts) + amounts)
+
+
+@inline
+def _best(scores: Pointer, classes: int, zero: Vector) -> Any:
+    """The first class with the highest score in each lane, and that score."""
+    best = highest = zero
+    for c in range(classes):
+        own = load(scores, c * width(zero), zero)
+        best = where(highest < own, c, best)
+        highest = maximum(highest, own)
+    return best, highest
 
 
 @threaded
 def _run(
-    thread: int, task: int, queries: Any, pivots: Any, numbers: Any, weights: Any, gamma: float, out: Any,
-    nearest: Any, reals: Any, doubles: Any,
+    thread: int, task: int, queries: Any, gamma: float, pivots: Any, slopes: Any, weights: Any, intercepts: Any,
+    residuals: Any, floors: Any, numbers: Any, classes: int, signs: Any, leaders: Any, is_settled: Any,
+    reals: Any, doubles: Any,
 ) -> None:  # fmt: skip
     rbf = Kernel(True, 1, 0.0, False)
     zero = wide(pivots)
@@ -28,32 +70,52 @@ def _run(
     filled = min(lanes, len(queries) - start)
     fill_tile(tile, queries, start, filled)
 
-    for o in range(len(weights)):
-        store(sums, o * lanes, widen(zero))
+    for pair in range(len(weights)):
+        store(sums, pair * lanes, fill(widen(zero), intercepts[pair]))
     least = fill(zero, np.inf)
-    for p in range(0, len(pivots), _BLOCK):
-        size = min(_BLOCK, len(pivots) - p)
-        _measure_block(block, tile, True, pivots, pointer(numbers, p), size)
-        for at in range(0, size * lanes, lanes):
-            distances = load(block, at, zero)
+    slope = zero
+    for first in range(0, len(pivots), _BLOCK):
+        size = min(_BLOCK, len(pivots) - first)
+        _measure_block(block, tile, True, pivots, pointer(numbers, first), size)
+        for position in range(size):
+            distances = load(block, position * lanes, zero)
+            slope = where(distances < least, fill(zero, slopes[first + position]), slope)
             least = minimum(least, distances)
-            store(block, at, kernel_values(distances, rbf, gamma))
-        for o in range(len(weights)):
-            _accumulate(pointer(sums, o * lanes), block, pointer(weights, o * len(pivots) + p), size)
+            store(block, position * lanes, kernel_values(distances, rbf, gamma))
+        for pair in range(len(weights)):
+            _accumulate(pointer(sums, pair * lanes), block, pointer(weights, pair * len(pivots) + first), size)
 
-    store(block, 0, least)
-    for position in range(filled):
-        nearest[start + position] = block[position]
-    for o in range(len(weights)):
-        target = pointer(out, o * len(queries) + start)
-        for position in range(filled):
-            target[position] = sums[o * lanes + position]
+    radius = sqrt(least * gamma)
+    reach = widen(minimum(radius * (slope + radius) * math.sqrt(2), 1.0))
+    none = widen(zero)
+    wins = pointer(sums, len(weights) * lanes)
+    # A class's lead is its sure wins less its sure defeats.
+    leads = pointer(wins, classes * lanes)
+    for row in range(2 * classes):
+        store(wins, row * lanes, none)
+    pair = 0
+    for lower in range(classes):
+        for higher in range(lower + 1, classes):
+            estimates = load(sums, pair * lanes, none)
+            errors = reach * residuals[pair] + floors[pair]
+            sure = where(errors < estimates, 1.0, where(estimates < 0.0 - errors, -1.0, none))
+            _write(pointer(signs, pair * len(queries) + start), sure, filled, sums)
+            _add(leads, lower, sure)
+            _add(leads, higher, 0.0 - sure)
+            won = where(none < estimates, 1.0, none)
+            _add(wins, lower, won)
+            _add(wins, higher, 1.0 - won)
+            pair += 1
+    _write(pointer(leaders, start), _best(wins, classes, none)[0], filled, sums)
+    is_unbeaten = _best(leads, classes, none)[1] == classes - 1
+    _write(pointer(is_settled, start), where(is_unbeaten, 1.0, none), filled, sums)
 
 
-def pivot_sum(queries: Tensor, pivots: Tensor, weights: Tensor, gamma: float, sums: Tensor, nearest: Tensor) -> None:
-    lanes = tile_width(pivots)
+def pivot_sum(queries: Tensor, gamma: float, approximation: Approximation, classes: int, verdicts: Verdicts) -> None:
+    count, features = approximation.pivots.shape
+    lanes = tile_width(queries)
     tasks = -(-len(queries) // lanes)
-    numbers = torch.arange(len(pivots), dtype=torch.int32)
-    reals = scratch(tasks, (pivots.shape[1] + _BLOCK) * lanes, pivots.dtype)
-    doubles = scratch(tasks, len(weights) * lanes, torch.float64)
-    _run(tasks, queries, pivots, numbers, weights, gamma, sums, nearest, reals, doubles)
+    numbers = torch.arange(count, dtype=torch.int32, device=queries.device)
+    reals = scratch(tasks, (features + _BLOCK) * lanes, queries.dtype)
+    doubles = scratch(tasks, (len(verdicts.signs) + 2 * classes) * lanes, torch.float64)
+    _run(tasks, queries, gamma, *approximation, numbers, classes, *verdicts, reals, doubles)
