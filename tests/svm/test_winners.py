@@ -234,12 +234,12 @@ def test_a_first_call_sets_up_at_once_unless_its_samples_repeat(kernels, built):
 
 
 def test_pivots_that_were_begun_in_inference_mode_can_go_on_outside_it(built):
-    X, y, queries = clouds(4, 500, 5, 600_000, spread=0.5)
-    model = SVC(5, 0.3, device="cpu").fit(X, y)
+    X, y, queries = clouds(4, 500, 5, 1000, spread=0.5)
+    screen = Screen(*parts(SVC(20, 0.1, device="cpu").fit(X, y), "cpu"))
     with torch.inference_mode():
-        model.predict(queries[:120_000])
+        screen.winners(torch.tensor(queries), 200_000)
     begun = len(built)
-    np.testing.assert_array_equal(model.predict(queries)[:5000], vote(model, queries[:5000]))
+    screen.winners(torch.tensor(queries), 10**8)
     assert 0 < begun < len(built)
 
 
@@ -263,10 +263,11 @@ def test_no_screen_is_set_up_beyond_the_memory_budget(monkeypatch):
     np.testing.assert_array_equal(model.predict(queries)[:5000], vote(model, queries[:5000]))
 
 
-def test_pivots_are_given_up_where_they_do_not_pay():
+def test_pivots_are_given_up_where_they_do_not_pay(built):
     X, y, queries = clouds(2, 500, 20, 20_000, spread=0.1)
     screen = Screen(*parts(SVC(10, 0.2, device="cpu").fit(X, y), "cpu"))
     assert screen.winners(torch.tensor(queries), 10**8) is None
+    assert built == [32, 64, 128]
 
 
 @pytest.mark.parametrize(

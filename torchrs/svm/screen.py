@@ -26,7 +26,12 @@ _UNSHARED = 1.6
 # Laying out the machines and trying them on a sample.
 _START = 2e8
 # The set-up may cost this share of what the samples so far, and those known to follow, would cost without it.
-_SET_UP_SHARE = 0.25
+_SET_UP_SHARE = 0.35
+# The first sizes seldom pay by themselves, so they wait until so many pivots could be paid for.
+_FIRST_PAID = 128
+# More pivots are given up after so many sizes in a row that did not save this share of the cost.
+_PATIENCE = 2
+_LEAST_SAVING = 0.05
 # More pivots are expected to save this share of the most that they could.
 _LIKELY_SAVING = 0.3
 # Screening must bring the cost below this share.
@@ -83,6 +88,12 @@ def _full_cost(expansion: KernelExpansion) -> float:
     classes = len(expansion.rows)
     operation = expansion.table.itemsize / 4
     return operation * len(expansion.table) * (_kernel_cost(expansion) + classes - 1) + _DUEL * math.comb(classes, 2)
+
+
+def _has_stalled(costs: list[float]) -> bool:
+    """Whether the last of some rising sizes were hardly faster than the best before them."""
+    earlier = costs[:-_PATIENCE]
+    return bool(earlier) and min(costs[-_PATIENCE:]) > (1 - _LEAST_SAVING) * min(earlier)
 
 
 def can_screen(expansion: KernelExpansion) -> bool:
@@ -158,9 +169,10 @@ class Screen:
         if stages.pivot_cost(len(self._expansion.table)) < least:
             best = on_all_vectors(stages.pairs)
             least = stages.cost(best, trial)
+        costs: list[float] = []
         for number, size in enumerate(self._sizes):
             most_saved = least - stages.pivot_cost(size)
-            if most_saved <= 0:
+            if most_saved <= 0 or _has_stalled(costs):
                 break
             if number == len(self._built):
                 if (price := self._price(number, most_saved)) > known_work:
@@ -170,16 +182,18 @@ class Screen:
                 if (larger := next(self._larger, None)) is None:
                     break
                 self._built.append(larger)
-            if (cost := stages.cost(self._built[number], trial)) < least:
+            costs.append(stages.cost(self._built[number], trial))
+            if costs[-1] < least:
                 best = self._built[number]
-                least = cost
+                least = costs[-1]
         self._chosen = best
 
     def _price(self, number: int, most_saved: float) -> float:
         """The known work that pays for one of the sizes, which could save at most so much of a sample's cost."""
-        total = self._set_up_cost(self._sizes[number])
-        further = total - self._set_up_cost(self._sizes[number - 1]) if number else total
-        return max(total / _SET_UP_SHARE, further * self.full_cost / (_LIKELY_SAVING * most_saved))
+        size = self._sizes[number]
+        spent = self._set_up_cost(self._sizes[number - 1]) if number else 0
+        repaid = (self._set_up_cost(size) - spent) * self.full_cost / (_LIKELY_SAVING * most_saved)
+        return max(repaid, self._set_up_cost(max(size, _FIRST_PAID)) / _SET_UP_SHARE)
 
     def _set_up_cost(self, size: int) -> float:
         """Of all approximations up to a size: f at every support vector, the factorisation, and its many calls."""

@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from benchmarks import released
 from benchmarks.harness import Case, Run, fitting, predicting, same_predictions
 from benchmarks.peers import INTELEX, SKLEARN, library
+from benchmarks.scenes import Synthetic
 from torchrs.svm import SVC, TunedSVC
 
 PEERS = (SKLEARN, INTELEX)
@@ -63,6 +64,16 @@ def _sentinel2() -> Data:
     return datasets.split_scene(image, labels, labels)._replace(X_test=datasets.pixels(image)).standardised()
 
 
+def _twelve_bands() -> Data:
+    return Synthetic(12, 16, 10, 1024, 1024).samples()
+
+
+def _with_gamma(load: Callable[[], Data], factor: float) -> Data:
+    """Samples that are stretched so that the usual gamma acts as a multiple of it."""
+    data = load()
+    return data._replace(X=data.X * factor**0.5, X_test=data.X_test * factor**0.5)
+
+
 def _many_classes(classes: int, each: int, pixels: int) -> Data:
     X, y = make_blobs(pixels + classes * each, 8, centers=classes, cluster_std=3, random_state=0)
     return Data(X[pixels:], y[pixels:], X[:pixels], y[:pixels]).standardised()
@@ -77,6 +88,10 @@ def _fewer_kernels(device: str) -> Iterator[Case]:
         ("6 bands, a million pixels, first call", scene, 10, True),
         ("6 bands, a million pixels", scene, 100, False),
         ("10 Sentinel-2 bands, a million pixels", _sentinel2, 10, False),
+        ("12 bands, 10 classes, a million pixels", _twelve_bands, 10, False),
+        # These have the C and gamma that `tune` picks.
+        ("10 Sentinel-2 bands, a million pixels, 4 x gamma", partial(_with_gamma, _sentinel2, 4), 16, False),
+        ("12 bands, 10 classes, a million pixels, gamma / 16", partial(_with_gamma, _twelve_bands, 1 / 16), 16, False),
         ("100 classes, 20,000 pixels", partial(_many_classes, 100, 30, 20_000), 10, False),
         ("500 classes, 1,000 pixels", partial(_many_classes, 500, 20, 1000), 10, False),
     ):
