@@ -121,7 +121,7 @@ def on_device(tensor: torch.Tensor) -> AbstractContextManager[object]:
 
 
 def check_interval(device: torch.device) -> int:
-    """How many steps a loop should take between two looks at its results. They must not depend on it."""
+    """How many steps a loop should take between two looks at its results."""
     return _CHECK_INTERVALS[device.type]
 
 

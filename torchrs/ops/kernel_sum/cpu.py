@@ -10,7 +10,7 @@ from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import kernel_values, measure_four, place, tile_width
 from torchrs.ops.simd import Pointer, load, pointer, prefetch, store, wide, widen, width
 
-_BLOCK = 32
+BLOCK = 32
 
 
 @inline
@@ -27,7 +27,7 @@ def _gather_block(block: Pointer, rows: Pointer, consecutive: bool, table: Any, 
 
 
 @inline
-def _measure_block(block: Pointer, tile: Pointer, differences: bool, table: Any, centres: Pointer, size: int) -> None:
+def measure_block(block: Pointer, tile: Pointer, differences: bool, table: Any, centres: Pointer, size: int) -> None:
     """Measures of a tile against `size` centres, a vector each."""
     features = table.shape[1]
     lanes = width(wide(table))
@@ -126,15 +126,15 @@ def _run(
     for b in range(owner, owner + 1 if len(rows) else batch):
         for o in range(outputs):
             store(sums, o * lanes, widen(zero))
-        for c in range(0, counts[b], _BLOCK):
-            size = min(_BLOCK, counts[b] - c)
+        for c in range(0, counts[b], BLOCK):
+            size = min(BLOCK, counts[b] - c)
             some = pointer(centres, b * centres.shape[1] + c)
             if precomputed:
-                for ahead in range(c + _BLOCK, min(c + 2 * _BLOCK, counts[b])):
+                for ahead in range(c + BLOCK, min(c + 2 * BLOCK, counts[b])):
                     prefetch(pointer(table, centres[b, ahead] * table.shape[1]), chosen[0])
                 _gather_block(block, chosen, consecutive, table, some, size)
             else:
-                _measure_block(block, tile, differences, table, some, size)
+                measure_block(block, tile, differences, table, some, size)
             for at in range(0, size * lanes, lanes):
                 store(block, at, kernel_values(load(block, at, zero), kernel, gamma[b]))
             own_weights = pointer(weights, b * outputs * centres.shape[1] + c)
@@ -160,7 +160,7 @@ def kernel_sum(
     batch, outputs, length = out.shape
     lanes = tile_width(table)
     tasks = -(-length // lanes) * (1 if rows is None else batch)
-    vectors = (0 if kernel.precomputed else table.shape[1]) + _BLOCK
+    vectors = (0 if kernel.precomputed else table.shape[1]) + BLOCK
     if rows is None:
         # An empty array stands for all rows, so that one compiled loop serves both.
         rows = centres[:0]
