@@ -27,6 +27,15 @@ def test_pca_matches_scikit_learn(device, n_components, standardise):
     np.testing.assert_allclose(ours.explained_variance_ratio_, theirs.explained_variance_ratio_)
 
 
+@pytest.mark.parametrize("features", [40, 64, 100])
+@pytest.mark.parametrize("n_components", [1, 2, 5, 9])
+def test_pca_of_equal_variances_keeps_every_component(device, features, n_components):
+    # One-hot layers vary equally in all directions but one.
+    X = np.eye(features, dtype=np.float32)
+    reduced = PCA(n_components, device=device).fit_transform(X)
+    np.testing.assert_allclose(reduced.T @ reduced, np.eye(n_components), atol=1e-5)
+
+
 def test_selector_passes_over_noise_constants_and_copies(device):
     y = np.arange(300) % 3
     X = np.random.default_rng(0).normal(size=(300, 30))

@@ -50,15 +50,23 @@ def _solve(mean: np.ndarray, covariance: np.ndarray, most: int, standardise: boo
         deviations = np.sqrt(covariance.diagonal().clip(0))
         scale = np.where(deviations > 0, deviations, 1)
         covariance = covariance / scale / scale[:, None]
-    if _are_few(most, features):
-        variances, vectors = scipy.linalg.eigh(covariance, subset_by_index=(features - most, features - 1))
-    else:
-        variances, vectors = np.linalg.eigh(covariance)
+    variances, vectors = _eigenpairs(covariance, most)
     axes = vectors.T[::-1][:most]
     # An axis has no sign of its own, and libraries differ in the one that they pick.
     largest_weights = axes[np.arange(len(axes)), np.abs(axes).argmax(1)]
     axes = axes * np.sign(largest_weights)[:, None] / scale
     return Axes(mean, np.ascontiguousarray(axes), np.maximum(variances[::-1][:most], 0), float(covariance.trace()))
+
+
+def _eigenpairs(covariance: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+    """At least the `wanted` largest eigenvalues, in rising order, and their vectors as columns."""
+    features = len(covariance)
+    if _are_few(wanted, features):
+        values, vectors = scipy.linalg.eigh(covariance, subset_by_index=(features - wanted, features - 1))
+        # Where the subset ends among equal eigenvalues, LAPACK can return too few.
+        if len(values) == wanted:
+            return values, vectors
+    return np.linalg.eigh(covariance)
 
 
 def _mean_and_covariance(samples: Tensor, origin: Tensor) -> tuple[np.ndarray, np.ndarray]:
