@@ -1,6 +1,7 @@
 """Long arrays in chunks: overlapped copies, shrinking chunks, and repeated samples."""
 
 import threading
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from sklearn.base import clone
 
 from torchrs.bayes import PNN
+from torchrs.core import transfer
 from torchrs.core.batching import map_rows
 from torchrs.core.device import resolve_device
 from torchrs.core.errors import TorchrsError
@@ -45,6 +47,28 @@ def test_a_bad_value_in_a_late_chunk_is_an_error(place):
     X[777, 1] = np.nan
     with pytest.raises(TorchrsError, match="NaN"):
         map_rows(X, lambda chunk: (chunk,), 10, place)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_scaling_sees_what_a_busy_gpu_has_yet_to_write():
+    device = resolve_device("cuda")
+    factor = torch.zeros((), device=device)
+    torch.cuda.synchronize(device)
+    torch.cuda._sleep(200_000_000)
+    factor.fill_(2)
+    (scaled,) = map_rows(np.ones((5, 1), np.float32), lambda chunk: (chunk,), 10, device, factor.mul)
+    np.testing.assert_array_equal(scaled, 2)
+
+
+def test_an_upload_is_prepared_after_the_work_that_was_queued(monkeypatch):
+    cuda = MagicMock()
+    monkeypatch.setattr(transfer, "torch", MagicMock(cuda=cuda))
+    monkeypatch.setattr(transfer, "to_tensor", MagicMock())
+    copying = MagicMock()
+    monkeypatch.setattr(transfer, "_copy_stream", lambda _: copying)
+    transfer.uploader(torch.device("cuda"), copying.prepare)(np.ones(3))
+    assert [call[0] for call in copying.method_calls] == ["wait_event", "prepare", "synchronize"]
+    copying.wait_event.assert_called_with(cuda.current_stream().record_event())
 
 
 def test_fetching_and_storing_run_beside_the_work():

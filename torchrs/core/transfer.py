@@ -23,13 +23,18 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 def uploader(device: torch.device, prepare: Callable[[Tensor], Tensor] = torch.detach) -> Callable[[Any], Tensor]:
     """A function, for any thread, that moves an array to the device and prepares it there for this thread."""
-    working = torch.cuda.current_stream(device) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return lambda values: prepare(to_tensor(values, device))
+    working = torch.cuda.current_stream(device)
+    # `prepare` runs on another stream, and may use tensors that this one has yet to write.
+    queued_so_far = working.record_event()
 
     def upload(values: Any) -> Tensor:
-        if working is None or not crosses(values, device):
+        if not crosses(values, device):
             return prepare(to_tensor(values, device))
         host = to_tensor(values, torch.device("cpu"))
         copying = _copy_stream(device)
+        copying.wait_event(queued_so_far)
         # A new thread starts on the first GPU, and going back to its stream would claim memory there.
         with torch.cuda.device(device), torch.cuda.stream(copying):
             pinned = torch.empty_like(host, pin_memory=True).copy_(host)
