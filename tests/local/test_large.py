@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.distance import cdist
 from support import blobs
 
-from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM
+from torchrs.local import BKNNSVM, DAGLSVM, DLSVM, KNN, KNNSVM, knnsvm
 from torchrs.local.interior import find_balls
 from torchrs.local.search import Index, search_once
 from torchrs.ops.nearest import Nearest, cpu
@@ -104,3 +104,17 @@ def test_pixels_deep_inside_a_class_skip_the_search(device, searched, estimator)
     for whole, *parts in zip(together, *halves, strict=True):
         if whole is not None:
             torch.testing.assert_close(whole, torch.cat(parts))
+
+
+@pytest.mark.parametrize("method", [KNNSVM, BKNNSVM, DAGLSVM])
+def test_absent_classes_are_left_out_of_the_tournament(device, monkeypatch, method):
+    X, y, queries = blobs(400, classes=40, spread=1)
+    model = method(12, device=device).fit(X, y)
+    turns = []
+    duel = knnsvm.duel
+    monkeypatch.setattr(knnsvm, "duel", lambda *arguments: turns.append(len(arguments[7])) or duel(*arguments))
+    found = model.classify(queries[:30], probabilities=True)
+    assert len(turns) > 1
+    assert max(turns) <= 12
+    monkeypatch.setattr(knnsvm, "_MANY_CLASSES", np.inf)
+    torch.testing.assert_close(found, model.classify(queries[:30], probabilities=True), rtol=0, atol=0)

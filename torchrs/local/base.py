@@ -91,9 +91,13 @@ class NeighbourClassifier(Classifier):
             (device, "balls", self._k), lambda: find_balls(table, self._labels(device), self._index(device))
         )
 
+    def _labels_of(self, near: Neighbourhoods) -> Tensor:
+        """(pixels, k) int32 classes of the neighbours."""
+        return self._labels(near.rows.device).index_select(0, near.rows.flatten()).view_as(near.rows)
+
     def _count(self, near: Neighbourhoods, weights: Tensor | None = None) -> Tensor:
         """(classes, pixels) how many neighbours, or how much of their (pixels, k) weight, each class has."""
-        labels = self._labels(near.rows.device).index_select(0, near.rows.flatten()).view_as(near.rows).long()
+        labels = self._labels_of(near).long()
         weights = near.distances.new_ones(()).expand_as(labels) if weights is None else weights
         return weights.new_zeros(len(labels), len(self.classes_)).scatter_add_(1, labels, weights).T.contiguous()
 

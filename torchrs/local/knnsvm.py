@@ -11,7 +11,7 @@ from torchrs.core.device import Device
 from torchrs.core.errors import check_positive
 from torchrs.core.estimator import Prediction, favour_winners
 from torchrs.local.base import NeighbourClassifier, Neighbourhoods
-from torchrs.local.tournament import vote
+from torchrs.local.tournament import among_neighbours, vote
 from torchrs.ops.duel import NO_RIVAL, duel
 from torchrs.ops.softmax import first_highest
 from torchrs.svm.dual import MAX_STEPS, warn_unconverged
@@ -19,6 +19,8 @@ from torchrs.svm.kernels import choose_precision, resolve_gamma
 
 # Its position in `ROUTES`.
 LOCAL_SVM = 1
+# With more classes than this for each neighbour, it pays to leave the absent ones out of a tournament.
+_MANY_CLASSES = 2
 # Weights of the probability model; see `_probabilities`.
 _DEFEAT_WEIGHT = 2.5
 _COUNT_WEIGHT = 0.5
@@ -86,7 +88,10 @@ class KNNSVM(NeighbourClassifier):
             rounds.append((converged, rivals))
             return decisions
 
-        outcome = self._tournament(play, counts)
+        if len(counts) > _MANY_CLASSES * self._k:
+            outcome = among_neighbours(self._tournament, play, counts, self._labels_of(near))
+        else:
+            outcome = self._tournament(play, counts)
         if rounds and not torch.stack([converged.all() for converged, _ in rounds]).all():
             warn_unconverged(torch.cat([converged[rivals != NO_RIVAL] for converged, rivals in rounds]))
         return outcome

@@ -9,12 +9,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torchrs.core.arrays import sorted_rows
 from torchrs.ops.duel import NO_RIVAL
 from torchrs.ops.softmax import first_highest
 
 # Takes (entries,) pixels, (entries,) a class of each, and (turns, entries) the classes that it meets, or `NO_RIVAL`.
 # Gives (turns, entries) decision values, positive for the lower class, and 0 where there is no rival.
 Play = Callable[[Tensor, Tensor, Tensor], Tensor]
+Tournament = Callable[[Play, Tensor], tuple[Tensor, Tensor]]
 
 
 def _round(play: Play, pixels: Tensor, leaders: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,3 +83,21 @@ def eliminate(play: Play, counts: Tensor) -> tuple[Tensor, Tensor]:
         most[pixels] += ~has_won
         least[pixels] -= has_won.long()
     return ranking.gather(0, most[None])[0], defeats
+
+
+def among_neighbours(tournament: Tournament, play: Play, counts: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The result of a tournament, in time that grows with the (pixels, k) `labels` rather than with the classes.
+
+    Each pixel has k slots, which hold its neighbours' classes in rising order. A slot that repeats a class is absent.
+    """
+    classes = sorted_rows(labels).T.contiguous().long()
+    slot_counts = counts.gather(0, classes)
+    slot_counts[1:] *= classes[1:] != classes[:-1]
+
+    def play_slots(pixels: Tensor, leaders: Tensor, rivals: Tensor) -> Tensor:
+        own = classes[:, pixels]
+        rival_classes = own.gather(0, rivals.clamp(min=0).long()).where(rivals != NO_RIVAL, NO_RIVAL)
+        return play(pixels, own.gather(0, leaders[None].long())[0], rival_classes)
+
+    winners, defeats = tournament(play_slots, slot_counts)
+    return classes.gather(0, winners[None])[0], torch.zeros_like(counts).scatter_add_(0, classes, defeats)
