@@ -14,6 +14,7 @@ from sklearn.naive_bayes import CategoricalNB
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs, check_classifier, saved_and_loaded
 
+from torchrs.bayes import counts
 from torchrs.bayes.counts import PRIOR_SAMPLES, Counter
 from torchrs.bayes.networks import BAN, TAN, BayesMultinet, NaiveBayes, SelectiveNB
 from torchrs.core.errors import TorchrsError
@@ -273,3 +274,13 @@ def test_satimage(data):
     tree_hits = tan.predict(X_test) == y_test
     for model in (ban, multinet):
         assert model.score(X_test, y_test) > tree_hits.mean() - 2 * sem(tree_hits)
+
+
+def test_one_layer_of_many_categories_does_not_square_the_tables_of_pairs(device, monkeypatch):
+    X, y, _ = blobs(1000)
+    cells = []
+    sums = counts.sums_of_n_log_n
+    monkeypatch.setattr(counts, "sums_of_n_log_n", lambda *arguments: cells.append(arguments[2]) or sums(*arguments))
+    TAN(categorical=[0], device=device).fit(np.column_stack([np.arange(1000), X]), y)
+    # The layer has one more state for unseen codes, and any other feature has 10 bins.
+    assert cells == [1001 * 10]

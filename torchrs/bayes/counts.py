@@ -140,6 +140,10 @@ class Counter:
             table[to_tensor(targets.ravel(), table.device)] = logs.flatten(0, 2).float()
         return table
 
+    def _most_cells(self, members: int) -> int:
+        """The most combinations of states that so many different features have."""
+        return int(np.sort(self.sizes)[-members:].prod())
+
     def evidence(self, families: np.ndarray) -> np.ndarray:
         """(graphs, families) the log marginal likelihood of each child's states, given its parents' and the class.
 
@@ -152,7 +156,7 @@ class Counter:
         device = self.states.device
         members = to_tensor(families, device)
         marginals = self._marginals.permute(2, 0, 1).contiguous()
-        most_cells = int(np.sort(self.sizes)[-families.shape[2] :].prod())
+        most_cells = self._most_cells(families.shape[2])
         parts = [
             _by_graph(log_evidence(self._by_class, members[:, chunk], marginals, PRIOR_SAMPLES, most_cells), graphs)
             for chunk in chunks(count, 8 * self.classes, device)
@@ -171,7 +175,7 @@ class Counter:
         constant = _by_graph(samples.xlogy(samples)[:, None], graphs)
         alone = _by_graph(self.marginal_counts.xlogy(self.marginal_counts).sum(1).T, graphs)
         graph_samples = _by_graph(samples[:, None], graphs)
-        most_cells = int(self.sizes.max()) ** 2
+        most_cells = self._most_cells(2)
         information = samples.new_zeros(graphs, features, features)
         for chunk in chunks(len(first), 40 * self.classes, device):
             a, b = first[chunk], second[chunk]
