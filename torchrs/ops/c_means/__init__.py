@@ -5,6 +5,9 @@ from torch import Tensor
 
 from torchrs.ops import body
 
+# A sample weighs at least this for every centre, so no sum of u^m is 0.
+LEAST_WEIGHT = 1e-33
+
 
 def memberships(distances: Tensor, m: float) -> Tensor:
     """u, in proportion to d^(-2 / (m - 1)), from squared distances (..., clusters, samples).
@@ -28,7 +31,7 @@ def power(shares: Tensor, exponent: float) -> Tensor:
 def c_means_sums(samples: Tensor, centres: Tensor, m: float, wanted: Tensor, out: Tensor) -> None:
     """For each centre, the sums over the samples of u^m x, then of u^m, and then of u^m d^2.
 
-    Terms are float32. A sample weighs at least about 1e-33 for every centre, so no sum of u^m is 0.
+    Terms are float32, and no u^m is below `LEAST_WEIGHT`.
 
     Args:
         samples: (samples, features) float32, contiguous.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrs.core.memory import table_budget
+from torchrs.ops.c_means import LEAST_WEIGHT
 from torchrs.ops.gaussian.cpu import add_log
 from torchrs.ops.jit import inline, scratch, threaded
 from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, measure_four
@@ -17,7 +18,6 @@ _BLOCK = 512
 _LEAST_SPLIT = 1 << 17
 _NEAREST = 1.2e-38
 _FARTHEST_RATIO = 1e30
-_LEAST_WEIGHT = 1e-33
 
 
 @inline
@@ -65,7 +65,7 @@ def _weigh(weights: Pointer, distances: Pointer, clusters: int, nearest: Vector,
         store(weights, at, share * ratio)
     scale = 1.0 / (sums * sums) if m == 2 else _inverse_power(sums, m)
     for at in range(0, clusters * _BLOCK, _BLOCK):
-        store(weights, at, maximum(load(weights, at, zero) * scale, _LEAST_WEIGHT) * real)
+        store(weights, at, maximum(load(weights, at, zero) * scale, LEAST_WEIGHT) * real)
 
 
 @inline

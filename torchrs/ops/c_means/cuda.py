@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchrs.core.arrays import matmul
 from torchrs.core.memory import chunks
-from torchrs.ops.c_means import memberships, power
+from torchrs.ops.c_means import LEAST_WEIGHT, memberships, power
 from torchrs.ops.pairwise import pairwise
 
 
@@ -15,7 +15,7 @@ def c_means_sums(samples: Tensor, centres: Tensor, m: float, wanted: Tensor, out
     for chunk in chunks(len(samples), 12 * runs * clusters, samples.device):
         part = samples[chunk]
         distances = pairwise(centres.flatten(0, 1), part).view(runs, clusters, -1)
-        weights = power(memberships(distances, m), m).clamp_(min=1e-33)
+        weights = power(memberships(distances, m), m).clamp_(min=LEAST_WEIGHT)
         sums[:, :, :-2] += matmul(weights, part)
         sums[:, :, -2] += weights.sum(2)
         sums[:, :, -1] += distances.mul_(weights).sum(2)
