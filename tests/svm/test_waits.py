@@ -4,27 +4,12 @@ import numpy as np
 import pytest
 import torch
 from support import blobs
-from torch.overrides import TorchFunctionMode
+from waits import counting_waits
 
 from torchrs.core import estimator
 from torchrs.core.device import _CHECK_INTERVALS
 from torchrs.pu import BiasedSVM
 from torchrs.svm import SVC, solve_batch, working_set
-
-READS = {"item", "tolist", "nonzero", "cpu", "__bool__", "__int__", "__float__", "__index__"}
-
-
-class Waits(TorchFunctionMode):
-    """Counts reads of a tensor's values by the host, and masks that are used as indices."""
-
-    count = 0
-
-    def __torch_function__(self, function, types, arguments=(), keywords=None):
-        self.count += function.__name__ in READS
-        if function.__name__ in ("__getitem__", "__setitem__"):
-            indices = arguments[1] if isinstance(arguments[1], tuple) else [arguments[1]]
-            self.count += any(getattr(index, "dtype", None) == torch.bool for index in indices)
-        return function(*arguments, **(keywords or {}))
 
 
 @pytest.fixture
@@ -43,10 +28,10 @@ def test_working_sets_wait_once_in_four_rounds(small_working_sets):
     waits, rounds = [], []
     for tol in (1, 1e-3):
         small_working_sets.clear()
-        with Waits() as counted:
+        with counting_waits() as counted:
             solution = solve_batch(X, 2 * y - 1, bounds=1.0, gamma=0.3, tol=tol, device="cpu")
         assert solution.converged.all()
-        waits.append(counted.count)
+        waits.append(counted.total())
         rounds.append(len(small_working_sets))
     assert rounds[1] > rounds[0] + 20
     assert waits[1] - waits[0] == (rounds[1] - rounds[0]) / 4
@@ -100,9 +85,9 @@ def test_chunks_wait_at_most_once_and_upload_nothing(monkeypatch, model, classes
         parts = [slice(start, start + size) for start in range(0, len(queries), size)]
         monkeypatch.setattr("torchrs.core.batching.chunks", lambda *_: parts)
         uploads.clear()
-        with Waits() as waits:
+        with counting_waits() as waits:
             model.predict(queries)
-        return np.array([waits.count, sum(uploads)])
+        return np.array([waits.total(), sum(uploads)])
 
     assert (count(10) - count(2)).tolist() == [8 * each_chunk, 0]
 
