@@ -8,7 +8,7 @@ import torch
 
 import torchrs
 from torchrs.api.models import as_model
-from torchrs.model import loading
+from torchrs.model import trial
 from torchrs.ops.proof import OPS
 
 GPU = torch.device("cuda", 0)
@@ -25,13 +25,13 @@ def model(job):
 def placed(model, interpreter, monkeypatch):
     """Mock a proven GPU, whose bodies run in Triton's interpreter. The value lists where the trial's pixels went."""
     devices = []
-    to_tensor = loading.to_tensor
+    to_tensor = trial.to_tensor
 
     def place(values, device, dtype):
         devices.append(device)
         return to_tensor(values, torch.device("cpu"), dtype)
 
-    monkeypatch.setattr(loading, "to_tensor", place)
+    monkeypatch.setattr(trial, "to_tensor", place)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr("torchrs.core.device.find_fault", lambda _: None)
@@ -43,7 +43,8 @@ def placed(model, interpreter, monkeypatch):
 def test_a_gpu_user_needs_no_cpu_kernel(model, placed):
     loaded = torchrs.load("model")
     assert (loaded.digest(), placed) == (model.digest(), [])
-    as_model(as_model(loaded, "auto"), "auto")
+    as_model(loaded, "auto")
+    as_model(loaded, "auto")
     torchrs.load("model", device="cuda:1,cuda:0")
     assert placed == [GPU, torch.device("cuda", 1)]
 
@@ -56,8 +57,16 @@ def test_the_gpu_is_left_alone_unless_it_is_asked_for(placed, monkeypatch):
     assert placed == [torch.device("cpu")]
 
 
+USES = {
+    "job": lambda loaded: as_model(loaded, "auto"),
+    "predict": lambda loaded: loaded.predict(loaded.bands.mean[None]),
+    "predict_proba": lambda loaded: loaded.predict_proba(loaded.bands.mean[None]),
+}
+
+
+@pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("damage", ["index", "shape", "number"])
-def test_damage_is_explained_on_a_gpu_too(model, placed, damage):
+def test_damage_is_explained_on_a_gpu_too(model, placed, damage, use):
     if damage == "index":
         model.pipeline.stack.spectral_[0].bands_[0] = 99
     elif damage == "shape":
@@ -66,15 +75,23 @@ def test_damage_is_explained_on_a_gpu_too(model, placed, damage):
         model.estimator.covariances_ = np.full_like(model.estimator.covariances_, np.nan)
     model.save("damaged")
     with pytest.raises(torchrs.TorchrsError, match="damaged"):
-        as_model(torchrs.load("damaged"), "auto")
+        USES[use](torchrs.load("damaged"))
     assert set(placed) <= {GPU}
+
+
+def test_a_model_is_tried_on_the_gpu_that_holds_the_scene(placed, monkeypatch):
+    monkeypatch.setattr("torchrs.tiles.engine.Run.devices", lambda *_: [torch.device("cuda", 1)])
+    monkeypatch.setattr("torchrs.tiles.engine.Run.describe", lambda *_: "the second GPU")
+    monkeypatch.setattr("torchrs.api.reporting.Reporting.map_and_report", lambda *_: None)
+    torchrs.predict("model", "scene.tif")
+    assert placed == [torch.device("cuda", 1)]
 
 
 def test_a_full_gpu_is_not_called_a_damaged_file(placed, monkeypatch):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(loading, "to_tensor", fail)
+    monkeypatch.setattr(trial, "to_tensor", fail)
     with pytest.raises(torchrs.TorchrsError, match="GPU is out of memory"):
         torchrs.load("model", device="auto")
 
@@ -108,7 +125,7 @@ def test_a_wrong_index_never_reaches_the_gpu(name):
             return super().__torch_function__(function, types, args, kwargs)
 
     values = torch.zeros(3).as_subclass(OnGPU)
-    with loading._IndicesTriedOnHost():
+    with trial._IndicesTriedOnHost():
         with pytest.raises((IndexError, RuntimeError)):
             INDEXINGS[name](values, torch.tensor([3]))
         assert reached == []

@@ -2,15 +2,18 @@
 
 from torchrs.core.device import Device
 from torchrs.core.files import PathLike
-from torchrs.model.loading import load, tried
+from torchrs.model.loading import load
 from torchrs.model.model import Model
 from torchrs.raster.datasets import own_files
 
 
 def as_model(model: Model | PathLike, device: Device | None = None) -> Model:
     """A job that maps with the model names its device."""
-    opened = model if isinstance(model, Model) else load(model, device=device)
-    return opened if device is None else tried(opened, device)
+    if not isinstance(model, Model):
+        return load(model, device=device)
+    if device is not None:
+        model.try_once(device)
+    return model
 
 
 def model_files(model: Model | PathLike | None) -> list[str]:

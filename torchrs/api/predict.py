@@ -21,6 +21,7 @@ from torchrs.raster.objects import Data, is_lazy_scene
 from torchrs.raster.outputs.geotiff import GeoTiffOptions
 from torchrs.raster.scenes.opening import Image, open_scene
 from torchrs.raster.scenes.options import Bounds, SceneOptions
+from torchrs.raster.scenes.scene import Scene
 from torchrs.tiles.engine import Run
 
 # The parameters of a smoother that each run sets anew.
@@ -97,10 +98,14 @@ def predict(
     run = Run(device, tile_size, resume, scheduler)
     reporting = Reporting(report, rgb, command, output, overwrite)
 
-    def prepared(options: MapOptions) -> Model:
+    def prepared(options: MapOptions, opened: Scene | None = None) -> Model:
         """The model, loaded if it is a path, and finished as this run asks."""
-        # The device of Dask's workers need not exist here.
-        trained = as_model(model, device if scheduler is None else "cpu")
+        if scheduler is not None:
+            # The device of Dask's workers need not exist here.
+            place: Device = "cpu"
+        else:
+            place = device if opened is None else run.devices(opened)[0]
+        trained = as_model(model, place)
         options.check_method(trained.method, trained.estimator.TAGS)
         return _with_min_area(_with_smoothing(trained, smooth, params, seed), min_area, connectivity)
 
@@ -120,7 +125,7 @@ def predict(
             refuse_unused("for a lazy map, whose threads are Dask's", threads=threads)
         with reporting.claim(opened, options.paths, [*opened.files, *inputs]):
             announce_device(run.describe(opened))
-            trained = prepared(options)
+            trained = prepared(options, opened)
             return reporting.map_and_report(trained, trained.bands.match(opened), options)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchrs.accuracy.validation import Validation
 from torchrs.core.arrays import Array, largest_magnitude, like, to_numpy, to_tensor
-from torchrs.core.device import Device
+from torchrs.core.device import Device, resolve_device, split_devices
 from torchrs.core.errors import TorchrsError
 from torchrs.core.estimator import Prediction
 from torchrs.core.files import PathLike, check_outputs
@@ -26,6 +26,7 @@ from torchrs.model.file import write_parts
 from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline
 from torchrs.model.smoothing import smoother_name
+from torchrs.model.trial import Trial
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import opens_as_raster
 from torchrs.raster.legend import Legend
@@ -54,8 +55,7 @@ class Model:
     calibration: Calibration | None = None
     origin: Origin | None = None  # None in a file of format 1 or 2
     min_area: MinArea | None = None  # the smallest patch of its maps
-    # The file that it came from, until it has been tried on a few pixels. It is not saved.
-    untried_file: str | None = field(default=None, compare=False, repr=False)
+    trial: Trial | None = field(default=None, compare=False, repr=False)  # if it came from a file
 
     @property
     def estimator(self) -> Any:
@@ -70,6 +70,11 @@ class Model:
     def names(self) -> tuple[list[str], list[str]]:
         """Of the estimator's features, and of its classes."""
         return self.pipeline.stack.feature_names(self.bands.titles), [self.legend.title(code) for code in self.codes]
+
+    def try_once(self, device: Device, data: object = None) -> None:
+        """Give a model from a file its trial, unless it has passed. "auto" follows `data` that is on a GPU."""
+        if self.trial is not None and not self.trial.is_passed:
+            self.trial.run(self, resolve_device(split_devices(device)[0], data))
 
     def predict(self, X: Any, *, device: Device = "auto") -> Array:
         """The code of each row of (pixels, bands), as the kind of array that X is.
@@ -102,6 +107,7 @@ class Model:
                 " pixels. Use torchrs.predict(model, image)."
             )
         table = self._table(X)
+        self.try_once(device, table)
         valid = None
         if table.is_floating_point() and not largest_magnitude(table) <= MAX_VALUE:
             valid = table.abs().amax(1) <= MAX_VALUE
