@@ -1,5 +1,6 @@
 """No label is lost, and nothing else in the file is touched."""
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -332,3 +333,13 @@ def test_a_name_that_pyogrio_would_take_for_an_archive_is_made_and_edited(grid):
     paint(store, 3, 4, 5, 1)
     assert labelled("new!old.gpkg").sum() == 25
     assert Path("old.gpkg").read_text() == "kept"
+
+
+def test_a_full_disk_is_explained_when_the_labels_are_made(grid, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(TorchrsError, match=r"Cannot write .*fresh.gpkg.*No space"):
+        LabelStore("fresh.gpkg", grid).edit(lambda layer: layer.add_class("a"))
+    assert not Path("fresh.gpkg").exists()

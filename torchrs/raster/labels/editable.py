@@ -69,7 +69,7 @@ def _write(path: Path, layer: str | None, features: Features, kind: str) -> None
     with replacing(path, overwrite=False) as partial:
         try:
             write_layer(partial, wkb, fields, features.crs, **options)
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        except (OSError, pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise TorchrsError(f"Cannot write {path}: {error}") from error
 
 

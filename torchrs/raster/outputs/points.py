@@ -1,6 +1,8 @@
 """Writing points for someone to label."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -8,14 +10,14 @@ from rasterio.crs import CRS
 
 from torchrs.core.errors import TorchrsError
 from torchrs.core.files import PathLike, replacing
-from torchrs.raster.ogr import write_layer
+from torchrs.raster.ogr import GEOPACKAGE, write_layer
 from torchrs.raster.projection import project
 
-_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
+_FORMATS: dict[str, Mapping[str, Any]] = {".gpkg": GEOPACKAGE, ".geojson": {"driver": "GeoJSON"}}
 
 
 def check_points_name(path: PathLike | None) -> None:
-    if path is not None and Path(path).suffix.lower() not in (*_DRIVERS, ".csv"):
+    if path is not None and Path(path).suffix.lower() not in (*_FORMATS, ".csv"):
         raise TorchrsError(f"Points are written as .gpkg, .geojson or .csv, so {path} needs one of those endings.")
 
 
@@ -33,7 +35,7 @@ def write_points(path: PathLike, points: np.ndarray, crs: CRS | None, overwrite:
             return
         fields = {"point": numbers, "class": np.full(len(points), None, object)}
         wkb = shapely.to_wkb(shapely.points(points))
-        write_layer(partial, wkb, fields, crs, layer=partial.stem, driver=_DRIVERS[ending], geometry_type="Point")
+        write_layer(partial, wkb, fields, crs, layer=partial.stem, geometry_type="Point", **_FORMATS[ending])
 
 
 def _for_geojson(points: np.ndarray, crs: CRS, path: PathLike) -> tuple[np.ndarray, CRS]:
