@@ -11,7 +11,6 @@ from rasterio.transform import Affine
 from scenes import box, read_raster, run, write_raster, write_vectors
 
 LABELS = ("--labels", "labels.gpkg", "--field", "id")
-FIXED = ("-p", "C=10", "-p", "gamma=scale")
 
 
 def python(code, **environment):

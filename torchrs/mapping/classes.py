@@ -184,13 +184,11 @@ def _trimmed(tile: Tile, halo: int, valid: Tensor) -> Tile:
         return tile
     # One transfer, as the host waits for each.
     has_data = to_numpy(torch.cat([valid.byte().amax(1), valid.byte().amax(0)]))
-    spans = []
-    for is_needed in np.split(has_data, [len(valid)]):
-        is_needed[halo:-halo] = 1
-        first, last = np.flatnonzero(is_needed)[[0, -1]].tolist()
-        spans.append((first - halo, last + 1 - first))
-    (down, rows), (right, cols) = spans
-    return Tile(tile.row + down, tile.col + right, rows, cols)
+    needs_row, needs_col = np.split(has_data, [len(valid)])
+    needs_row[halo:-halo] = 1
+    needs_col[halo:-halo] = 1
+    whole = tile.grown(halo)
+    return Tile.holding(whole.row + np.flatnonzero(needs_row), whole.col + np.flatnonzero(needs_col))
 
 
 def measure_classes(
