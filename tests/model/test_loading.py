@@ -8,7 +8,7 @@ import torch
 
 import torchrs
 from torchrs.api.models import as_model
-from torchrs.model import trial
+from torchrs.model import rehearsal
 from torchrs.ops.proof import OPS
 
 GPU = torch.device("cuda", 0)
@@ -23,15 +23,15 @@ def model(job):
 
 @pytest.fixture
 def placed(model, interpreter, monkeypatch):
-    """Mock a proven GPU, whose bodies run in Triton's interpreter. The value lists where the trial's pixels went."""
+    """Mock a proven GPU, whose bodies run in Triton's interpreter. The value lists where the rehearsal's pixels went."""
     devices = []
-    to_tensor = trial.to_tensor
+    to_tensor = rehearsal.to_tensor
 
     def place(values, device, dtype):
         devices.append(device)
         return to_tensor(values, torch.device("cpu"), dtype)
 
-    monkeypatch.setattr(trial, "to_tensor", place)
+    monkeypatch.setattr(rehearsal, "to_tensor", place)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr("torchrs.core.device.find_fault", lambda _: None)
@@ -91,7 +91,7 @@ def test_a_full_gpu_is_not_called_a_damaged_file(placed, monkeypatch):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(trial, "to_tensor", fail)
+    monkeypatch.setattr(rehearsal, "to_tensor", fail)
     with pytest.raises(torchrs.TorchrsError, match="GPU is out of memory"):
         torchrs.load("model", device="auto")
 
@@ -125,7 +125,7 @@ def test_a_wrong_index_never_reaches_the_gpu(name):
             return super().__torch_function__(function, types, args, kwargs)
 
     values = torch.zeros(3).as_subclass(OnGPU)
-    with trial._IndicesTriedOnHost():
+    with rehearsal._IndicesTriedOnHost():
         with pytest.raises((IndexError, RuntimeError)):
             INDEXINGS[name](values, torch.tensor([3]))
         assert reached == []

@@ -14,7 +14,7 @@ from torchrs.core.estimator import Labeller
 from torchrs.core.files import PathLike
 from torchrs.model.file import read_parts
 from torchrs.model.model import Model
-from torchrs.model.trial import Trial, explaining, require
+from torchrs.model.rehearsal import Rehearsal, explaining, require
 from torchrs.raster.legend import MAX_CODE
 
 
@@ -22,7 +22,7 @@ def load(path: PathLike, *, device: Device | None = None) -> Model:
     """Open a model file. Nothing in it is run as code.
 
     The model is tried on a few pixels on `device`, and is not tied to it. Without a device that is the CPU, unless the
-    machine has a GPU. The trial then waits for its first use, so that loading starts no CUDA and compiles no kernel.
+    machine has a GPU. The rehearsal then waits for its first use, so loading starts no CUDA and compiles nothing.
     """
     if not isinstance(path, str | os.PathLike):
         raise TorchrsError(f"Give a model from torchrs.train or the path of its file, not a {type(path).__name__}.")
@@ -37,7 +37,7 @@ def load(path: PathLike, *, device: Device | None = None) -> Model:
     with explaining(path):
         _check_parts(model)
         model.summary()
-    model = replace(model, trial=Trial(os.fspath(path)))
+    model = replace(model, rehearsal=Rehearsal(os.fspath(path)))
     if device is not None or not torch.cuda.device_count():
         model.try_once(device or "cpu")
     return model

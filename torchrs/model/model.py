@@ -25,8 +25,8 @@ from torchrs.model.context import Context
 from torchrs.model.file import write_parts
 from torchrs.model.origin import Origin
 from torchrs.model.pipeline import Pipeline
+from torchrs.model.rehearsal import Rehearsal
 from torchrs.model.smoothing import smoother_name
-from torchrs.model.trial import Trial
 from torchrs.patches.sizes import MinArea
 from torchrs.raster.datasets import opens_as_raster
 from torchrs.raster.legend import Legend
@@ -55,7 +55,7 @@ class Model:
     calibration: Calibration | None = None
     origin: Origin | None = None  # None in a file of format 1 or 2
     min_area: MinArea | None = None  # the smallest patch of its maps
-    trial: Trial | None = field(default=None, compare=False, repr=False)  # if it came from a file
+    rehearsal: Rehearsal | None = field(default=None, compare=False, repr=False)  # if it came from a file
 
     @property
     def estimator(self) -> Any:
@@ -72,9 +72,9 @@ class Model:
         return self.pipeline.stack.feature_names(self.bands.titles), [self.legend.title(code) for code in self.codes]
 
     def try_once(self, device: Device, data: object = None) -> None:
-        """Give a model from a file its trial, unless it has passed. "auto" follows `data` that is on a GPU."""
-        if self.trial is not None and not self.trial.is_passed:
-            self.trial.run(self, resolve_device(split_devices(device)[0], data))
+        """Give a model from a file its rehearsal, unless it has passed. "auto" follows `data` that is on a GPU."""
+        if self.rehearsal is not None and not self.rehearsal.is_passed:
+            self.rehearsal.run(self, resolve_device(split_devices(device)[0], data))
 
     def predict(self, X: Any, *, device: Device = "auto") -> Array:
         """The code of each row of (pixels, bands), as the kind of array that X is.

@@ -29,7 +29,7 @@ _INDEX_TYPES = torch.int32, torch.int64
 
 
 @dataclass
-class Trial:
+class Rehearsal:
     """What a model must pass once before it classifies anything. Copies of the model share it."""
 
     path: str  # of the model's file
