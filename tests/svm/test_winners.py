@@ -107,10 +107,9 @@ def kernels(monkeypatch):
     """The number of kernel values in each sum over the support vectors."""
     counts = []
 
-    def counting(queries, table, centres, weights, gamma, kernel, rows, expanded):
-        samples = len(queries) if rows is None else (rows >= 0).sum(1)
-        counts.append(int((weights.any(1).sum(1) * samples).sum()))
-        return kernel_sum(queries, table, centres, weights, gamma, kernel, rows, expanded)
+    def counting(queries, table, centres, weights, *arguments, **keywords):
+        counts.append(int(weights.any(1).sum()) * len(queries))
+        return kernel_sum(queries, table, centres, weights, *arguments, **keywords)
 
     monkeypatch.setattr("torchrs.ops.expansion.kernel_sum", counting)
     return counts
@@ -220,6 +219,7 @@ def test_large_inputs_take_few_kernels_and_small_ones_no_set_up(kernels, built):
     np.testing.assert_array_equal(model.predict(queries), expected)
     assert sum(kernels) < 0.1 * len(queries) * len(model.support_)
     assert pickle.dumps(model) == saved
+    np.testing.assert_array_equal(pickle.loads(saved).predict(queries), expected)
 
 
 def test_a_first_call_sets_up_at_once_unless_its_samples_repeat(kernels, built):
@@ -263,11 +263,38 @@ def test_no_screen_is_set_up_beyond_the_memory_budget(monkeypatch):
     np.testing.assert_array_equal(model.predict(queries)[:5000], vote(model, queries[:5000]))
 
 
-def test_pivots_are_given_up_where_they_do_not_pay(built):
+def test_pivots_that_do_not_pay_cost_under_a_tenth_of_the_work(built):
     X, y, queries = clouds(2, 500, 20, 20_000, spread=0.1)
     screen = Screen(*parts(SVC(10, 0.2, device="cpu").fit(X, y), "cpu"))
-    assert screen.winners(torch.tensor(queries), 10**8) is None
-    assert built == [32, 64, 128]
+    for samples in (100_000, 200_000, 400_000):
+        assert screen.winners(torch.tensor(queries), samples) is None
+        assert not built or screen._set_up_cost(built[-1]) <= 0.1 * samples * screen.full_cost
+    assert built
+
+
+def test_a_large_job_goes_past_pivots_that_do_not_pay_to_those_that_do(built):
+    X, y, queries = clouds(2, 1000, 4, 1000, spread=0.75)
+    screen = Screen(*parts(SVC(10, 0.25, device="cpu").fit(X, y), "cpu"))
+    assert screen.winners(torch.tensor(queries), 10**6) is None
+    assert built[-1] >= 128
+    assert screen.winners(torch.tensor(queries), 10**8) is not None
+
+
+def test_a_gamma_beyond_float32_gets_the_full_votes_labels(device):
+    X, y, queries = clouds(2, 300, 1, 100_000)
+    X, queries = (1e-10 + 1e-20 * samples.astype(np.float64) for samples in (X, queries))
+    model = SVC(1, 1e40, tol=1e-7, device=device).fit(X, y)
+    np.testing.assert_array_equal(model.predict(queries), vote(model, queries))
+
+
+def test_samples_that_float32_would_misplace_are_screened_in_float64(device):
+    X, y, queries = clouds(2, 100, 2, 2000)
+    X = X.astype(np.float64)
+    queries = queries.astype(np.float64)
+    X[::2] += 3e7
+    queries[::2] += 3e7
+    model = SVC(1e-4, 1.0, tol=1e-12, device=device).fit(X, y)
+    assert assert_screened(model, queries, device, [32]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -307,7 +334,7 @@ def test_classes_without_weight_or_with_equal_samples(device, classes):
     model = SVC(1, 0.5, device=device).fit(X, y, sample_weight=y != 1)
     expected = vote(model, queries)
     np.testing.assert_array_equal(model.predict(queries), expected)
-    assert_screened(model, queries, device, [64])
+    assert assert_screened(model, queries, device, [64]) > 0.5
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -1,7 +1,7 @@
 """Choosing C and gamma for a large problem by successive halving: each fold tries fewer candidates than the last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -114,13 +114,28 @@ class _Fold:
     def correct(self, gammas: list[float]) -> np.ndarray:
         """(Cs, gammas, tests) whether each candidate gives each test sample its own class."""
         gamma_bytes = 8 * (len(Problems._fields) + len(self.Cs)) * int(self.machines.sizes.sum())
+        budget = table_budget(self.device)
+        # A DAG cannot be walked until all its machines are solved.
+        can_tally = self.machines.scheme == "ovo"
+        correct = self._correct_by_tally if can_tally and gamma_bytes > budget else self._correct
         parts = []
-        for chunk in chunks(len(gammas), gamma_bytes, self.device, table_budget(self.device)):
-            parts.append(self._correct(self.weights.new_tensor(gammas[chunk])))
+        for chunk in chunks(len(gammas), gamma_bytes, self.device, budget):
+            parts.append(correct(self.weights.new_tensor(gammas[chunk])))
         return to_numpy(torch.cat(parts, 1))
 
+    def _correct_by_tally(self, gammas: Tensor) -> Tensor:
+        """`_correct` for one gamma, where its solutions do not fit in memory. Each batch votes and is forgotten."""
+        votes = torch.zeros(self.machines.classes, len(self.Cs), len(self.test), device=self.device)
+        for batch in self._batches(gammas):
+            first = self.machines.first[batch.machine]
+            second = self.machines.second[batch.machine]
+            for chunk in chunks(len(self.test), 24 * len(first) * len(self.Cs), self.device, table_budget(self.device)):
+                won = (self._decide(batch, self.test[chunk].repeat(len(first), 1)) > 0).float()
+                votes[..., chunk].index_add_(0, first, won).index_add_(0, second, 1 - won)
+        return (votes.argmax(0) == self.machines.labels[self.test])[:, None]
+
     def _correct(self, gammas: Tensor) -> Tensor:
-        batches = [self._solve(gammas, *batch) for batch in self.machines.batches(len(gammas), 24 * len(self.Cs))]
+        batches = list(self._batches(gammas))
         # A sample that all its own class's machines get right must win, so only the others need every machine.
         in_doubt = self.is_test.new_zeros(len(gammas), len(self.is_test))
         for batch in batches:
@@ -135,6 +150,10 @@ class _Fold:
             column, position = (rows >= 0).nonzero().unbind(1)
             correct[:, column, rows[column, position]] = is_right[:, column, position]
         return correct[..., self.test]
+
+    def _batches(self, gammas: Tensor) -> Iterator[_Solved]:
+        for column, machine in self.machines.batches(len(gammas), 24 * len(self.Cs)):
+            yield self._solve(gammas, column, machine)
 
     def _solve(self, gammas: Tensor, column: Tensor, machine: Tensor) -> _Solved:
         members, sign, real = self.machines.members(machine)

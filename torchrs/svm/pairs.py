@@ -14,6 +14,8 @@ from torchrs.svm.multiclass import class_pairs
 SAFETY = 1.001
 # A float64 model is screened in float32 if that rounds none of its decision values by more than this.
 _MOST_ROUNDING = 0.25
+# Nor may `shift` exceed this, because it is of first order and `SAFETY` must cover the rest.
+_LARGEST_SHIFT = 2.0**-11
 # The exponential of a kernel gives no less than 2 ** -100.
 _LEAST_KERNEL = 2.0**-98
 
@@ -50,7 +52,8 @@ class Pairs(NamedTuple):
             return exact
         radius = math.sqrt(expansion.gamma) * float(torch.linalg.vector_norm(table, dim=1).max())
         rounded = exact._replace(dtype=torch.float32, shift=torch.finfo(torch.float32).eps * (radius + 1))
-        return rounded if rounded.own_rounding * weights.abs().sum(1).max() <= _MOST_ROUNDING else exact
+        rounding = rounded.own_rounding * weights.abs().sum(1).max()
+        return rounded if rounded.shift <= _LARGEST_SHIFT and rounding <= _MOST_ROUNDING else exact
 
     @property
     def own_rounding(self) -> float:

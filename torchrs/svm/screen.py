@@ -15,6 +15,8 @@ from torchrs.svm.pairs import Pairs
 from torchrs.svm.pivots import approximations, on_all_vectors
 
 _SIZES = (32, 64, 128, 192, 256, 384, 512, 768, 1024)
+# Beyond this, float32 loses digits of squared distances that matter, and soon overflows on gamma itself.
+_LARGEST_GAMMA = 2.0**100
 # Costs are counted in arithmetic operations on float32, and float64 counts double. An exponential takes so many.
 _EXPONENTIAL = 12
 # For one duel of one sample: the steps of the full vote in PyTorch, a verdict, and starting a duel in the playoff.
@@ -27,9 +29,9 @@ _UNSHARED = 1.6
 _START = 2e8
 # The set-up may cost this share of what the samples so far, and those known to follow, would cost without it.
 _SET_UP_SHARE = 0.35
-# The first sizes seldom pay by themselves, so they wait until so many pivots could be paid for.
-_FIRST_PAID = 128
-# More pivots are given up after so many sizes in a row that did not save this share of the cost.
+# Until pivots are seen to pay it may cost only this share, because all of it may be lost.
+_RISKED_SHARE = 0.08
+# Once pivots pay, more are given up after so many sizes in a row that did not save this share of the cost.
 _PATIENCE = 2
 _LEAST_SAVING = 0.05
 # More pivots are expected to save this share of the most that they could.
@@ -97,9 +99,11 @@ def _has_stalled(costs: list[float]) -> bool:
 
 
 def can_screen(expansion: KernelExpansion) -> bool:
-    """Whether there are support vectors, with few features, and room in memory for a copy of them in each pair."""
+    """Whether the bounds hold for the machines, and memory has room for a copy of the support vectors in each pair."""
     vectors, features = expansion.table.shape
-    return vectors > 0 and features < MANY_FEATURES and _spare_bytes(expansion) > 0
+    if not vectors or features >= MANY_FEATURES or expansion.gamma > _LARGEST_GAMMA:
+        return False
+    return _spare_bytes(expansion) > 0
 
 
 def _spare_bytes(expansion: KernelExpansion) -> int:
@@ -124,8 +128,8 @@ class Screen:
         self.full_cost = _full_cost(expansion)
         # The factorisation holds a float64 for each support vector and pivot, and a few for each pair.
         vectors = len(expansion.table)
-        most = min(vectors // 2, _spare_bytes(expansion) // (8 * vectors) - 6 * len(intercepts))
-        self._sizes = [size for size in _SIZES if size <= most]
+        fitting = _spare_bytes(expansion) // (8 * vectors) - 6 * len(intercepts)
+        self._sizes = [size for size in _SIZES if size <= min(vectors // 2, fitting)]
         self._stages: Stages | None = None
         self._larger: Iterator[Approximation] = iter(())
         self._built: list[Approximation] = []
@@ -172,14 +176,18 @@ class Screen:
         costs: list[float] = []
         for number, size in enumerate(self._sizes):
             most_saved = least - stages.pivot_cost(size)
-            if most_saved <= 0 or _has_stalled(costs):
+            # Too few pivots settle next to nothing, so a level cost does not show that more would fail too.
+            pivots_pay = min(costs, default=math.inf) <= least
+            if most_saved <= 0 or (pivots_pay and _has_stalled(costs)):
                 break
             if number == len(self._built):
-                if (price := self._price(number, most_saved)) > known_work:
+                price = self._price(number, most_saved, _SET_UP_SHARE if pivots_pay else _RISKED_SHARE)
+                if price > known_work:
                     self._next_price = price
                     break
+                larger = next(self._larger, None)
                 # An interruption ends the factorisation for good.
-                if (larger := next(self._larger, None)) is None:
+                if larger is None:
                     break
                 self._built.append(larger)
             costs.append(stages.cost(self._built[number], trial))
@@ -188,14 +196,17 @@ class Screen:
                 least = costs[-1]
         self._chosen = best
 
-    def _price(self, number: int, most_saved: float) -> float:
+    def _price(self, number: int, most_saved: float, share: float) -> float:
         """The known work that pays for one of the sizes, which could save at most so much of a sample's cost."""
         size = self._sizes[number]
         spent = self._set_up_cost(self._sizes[number - 1]) if number else 0
         repaid = (self._set_up_cost(size) - spent) * self.full_cost / (_LIKELY_SAVING * most_saved)
-        return max(repaid, self._set_up_cost(max(size, _FIRST_PAID)) / _SET_UP_SHARE)
+        return max(repaid, self._set_up_cost(size) / share)
 
     def _set_up_cost(self, size: int) -> float:
         """Of all approximations up to a size: f at every support vector, the factorisation, and its many calls."""
         vectors = len(self._expansion.table)
-        return _START + 2 * vectors * self.full_cost + vectors * size * (7 * size + 2000) + 8e6 * size
+        values = 2 * vectors * self.full_cost
+        factorisation = vectors * size * (7 * size + 2000)
+        calls = 8e6 * size
+        return _START + values + factorisation + calls

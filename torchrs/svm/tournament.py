@@ -46,12 +46,13 @@ class Tournament:
         weights[1:] += listed * (numbers[1:, None] > owner)
 
         first, second = multiclass.class_pairs(classes, counts.device)
-        upper = intercepts.new_zeros(2, classes, classes)
-        upper[0, first, second] = intercepts[:, 0]
-        upper[1, first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
+        offsets = intercepts.new_zeros(classes, classes)
+        offsets[first, second] = intercepts[:, 0]
+        weight_sums = torch.zeros_like(offsets)
+        weight_sums[first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
         # Both this and the full vote round, and here a lane adds up an eighth of a class's terms at the most.
         rounding = 2 * rounding_error(self._table) + torch.finfo(self._table.dtype).eps * int(slots.max()) / 8
-        self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, rounding * (upper[1] + upper[1].T))
+        self._duels = Duels(starts.int(), weights, offsets - offsets.T, rounding * (weight_sums + weight_sums.T))
         # Beyond this, a pixel is better off with the full vote.
         self._rounds = 8 + classes // 8
         self._has_passed = False
