@@ -237,7 +237,7 @@ def test_pivots_that_were_begun_in_inference_mode_can_go_on_outside_it(built):
     X, y, queries = clouds(4, 500, 5, 1000, spread=0.5)
     screen = Screen(*parts(SVC(20, 0.1, device="cpu").fit(X, y), "cpu"))
     with torch.inference_mode():
-        screen.winners(torch.tensor(queries), 200_000)
+        screen.winners(torch.tensor(queries), 400_000)
     begun = len(built)
     screen.winners(torch.tensor(queries), 10**8)
     assert 0 < begun < len(built)
@@ -313,6 +313,13 @@ def test_many_classes_get_the_full_votes_labels(device, kernels, features, schem
     assert sum(kernels) < 0.35 * len(queries) * len(model.support_)
     with ThreadPoolExecutor(3) as pool:
         np.testing.assert_array_equal(np.concatenate(list(pool.map(model.predict, np.split(queries, 20)))), expected)
+
+
+def test_a_tournament_waits_for_the_samples_that_repay_it(monkeypatch):
+    X, y, queries = clouds(32, 100, 3, 1100)
+    model = SVC(10, 0.3, device="cpu").fit(X, y)
+    monkeypatch.setattr("torchrs.svm.vote.Tournament", None)
+    np.testing.assert_array_equal(model.predict(queries), vote(model, queries))
 
 
 def test_tied_votes_go_to_the_lowest_class(device):

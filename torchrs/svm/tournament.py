@@ -1,5 +1,7 @@
 """Winners among many classes, from the few duels that can change them."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,19 @@ MANY_CLASSES = 32
 # So many samples of a large chunk show whether most would need all the duels anyway. One pass ends these trials.
 _TRIAL_SAMPLES = 16
 _LARGE_CHUNK = 16 * _TRIAL_SAMPLES
+# In arithmetic operations: laying out one weight, and what a sample saves of the full vote for each pair of classes.
+_WEIGHT_SET_UP = 1700
+_DUEL_SAVING = 270
+
+
+def samples_to_repay(expansion: KernelExpansion) -> float:
+    """How many samples repay the set-up of a tournament among at least `MANY_CLASSES`."""
+    classes = len(expansion.rows)
+    vectors = len(expansion.table)
+    slots = vectors + classes * SLOT_MULTIPLE / 2
+    # The sums of the full vote grow with the classes, and at `MANY_CLASSES` cost as much as a tournament's.
+    saving = _DUEL_SAVING * math.comb(classes, 2) + vectors * (classes - MANY_CLASSES)
+    return _WEIGHT_SET_UP * classes * slots / saving
 
 
 class Tournament:

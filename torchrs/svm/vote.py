@@ -1,5 +1,7 @@
 """The choice among the ways to an RBF SVM's winners: the screen, the tournament and the full vote."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,10 +10,9 @@ from torchrs.core.memory import chunks
 from torchrs.ops.expansion import KernelExpansion
 from torchrs.svm import multiclass
 from torchrs.svm.screen import Screen, can_screen
-from torchrs.svm.tournament import MANY_CLASSES, Tournament
+from torchrs.svm.tournament import MANY_CLASSES, Tournament, samples_to_repay
 
-# A tournament is set up once so many duels have been asked for. A call counts for a few samples at the least.
-_DUELS_BEFORE_TOURNAMENT = 500_000
+# A call counts for so many samples at the least.
 _FEW_SAMPLES = 16
 # Fewer operations than this in a call do not repay the steps that screening adds.
 _LEAST_SCREENED = 5e7
@@ -36,6 +37,7 @@ class Vote:
         self._classes = len(counts)
         self._samples = 0
         self._tournament: Tournament | None = None
+        self._tournament_from = samples_to_repay(expansion) if self._classes >= MANY_CLASSES else math.inf
         is_screened = self._classes < MANY_CLASSES and can_screen(expansion)
         self._screen = Screen(expansion, intercepts) if is_screened else None
 
@@ -46,8 +48,7 @@ class Vote:
         screen = self._screen
         if screen is not None and samples * screen.full_cost >= _LEAST_SCREENED:
             return Plan(lambda chunk: self._completed(screen.winners(chunk, self._samples), chunk), 64 + 3 * pairs)
-        repays = self._samples > _FEW_SAMPLES and self._samples * pairs >= _DUELS_BEFORE_TOURNAMENT
-        if self._classes >= MANY_CLASSES and repays:
+        if self._samples >= self._tournament_from:
             tournament = self._tournament or Tournament(self._expansion, self._counts, self._intercepts, self._scheme)
             self._tournament = tournament
             return Plan(lambda chunk: self._completed(tournament.winners(chunk), chunk), 256)
