@@ -1,5 +1,7 @@
 """Winners among many classes, from the few duels that can change them."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,19 @@ MANY_CLASSES = 32
 # So many samples of a large chunk show whether most would need all the duels anyway. One pass ends these trials.
 _TRIAL_SAMPLES = 16
 _LARGE_CHUNK = 16 * _TRIAL_SAMPLES
+# In arithmetic operations: laying out one weight, and what a sample saves of the full vote for each pair of classes.
+_WEIGHT_SET_UP = 1700
+_DUEL_SAVING = 270
+
+
+def samples_to_repay(expansion: KernelExpansion) -> float:
+    """How many samples repay the set-up of a tournament among at least `MANY_CLASSES`."""
+    classes = len(expansion.rows)
+    vectors = len(expansion.table)
+    slots = vectors + classes * SLOT_MULTIPLE / 2
+    # The sums of the full vote grow with the classes, and at `MANY_CLASSES` cost as much as a tournament's.
+    saving = _DUEL_SAVING * math.comb(classes, 2) + vectors * (classes - MANY_CLASSES)
+    return _WEIGHT_SET_UP * classes * slots / saving
 
 
 class Tournament:
@@ -46,12 +61,13 @@ class Tournament:
         weights[1:] += listed * (numbers[1:, None] > owner)
 
         first, second = multiclass.class_pairs(classes, counts.device)
-        upper = intercepts.new_zeros(2, classes, classes)
-        upper[0, first, second] = intercepts[:, 0]
-        upper[1, first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
+        offsets = intercepts.new_zeros(classes, classes)
+        offsets[first, second] = intercepts[:, 0]
+        weight_sums = torch.zeros_like(offsets)
+        weight_sums[first, second] = multiclass.by_pair(torch.linalg.vector_norm(expansion.weights, 1, dim=2))
         # Both this and the full vote round, and here a lane adds up an eighth of a class's terms at the most.
         rounding = 2 * rounding_error(self._table) + torch.finfo(self._table.dtype).eps * int(slots.max()) / 8
-        self._duels = Duels(starts.int(), weights, upper[0] - upper[0].T, rounding * (upper[1] + upper[1].T))
+        self._duels = Duels(starts.int(), weights, offsets - offsets.T, rounding * (weight_sums + weight_sums.T))
         # Beyond this, a pixel is better off with the full vote.
         self._rounds = 8 + classes // 8
         self._has_passed = False
