@@ -23,7 +23,7 @@ def model(job):
 
 @pytest.fixture
 def placed(model, interpreter, monkeypatch):
-    """Mock a proven GPU, whose bodies run in Triton's interpreter. The value lists where the rehearsal's pixels went."""
+    """Mock a proven GPU, whose bodies run in Triton's interpreter. The value lists where the pixels went."""
     devices = []
     to_tensor = rehearsal.to_tensor
 

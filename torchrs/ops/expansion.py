@@ -92,12 +92,9 @@ class KernelExpansion:
         queries = centred(features, self._centre, self.table.dtype)
         return expand_queries(queries) if self.expanded else queries
 
-    def __call__(self, features: Tensor, samples: Tensor | None = None) -> Tensor:
-        """(groups, outputs, samples) float64 sums at (samples, features).
-
-        `samples` may choose some for each group, as the `rows` of `kernel_sum` do. That changes no digit of a sum.
-        """
+    def __call__(self, features: Tensor) -> Tensor:
+        """(groups, outputs, samples) float64 sums at (samples, features)."""
         queries = self.queries(features)
         return kernel_sum(
-            queries, self.table, self.rows, self.weights, self._gammas, self._kernel, samples, self.expanded
+            queries, self.table, self.rows, self.weights, self._gammas, self._kernel, expanded=self.expanded
         )
