@@ -23,7 +23,7 @@ def to_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = Non
             values = values.astype(values.dtype.newbyteorder("="), order="C")
         values = torch.from_numpy(values)
     # CUDA has read ordinary memory by the time that it returns, so the host need not wait for earlier kernels.
-    is_staged = values.is_cpu and device.type == "cuda" and not values.is_pinned()
+    is_staged = values.is_cpu and torch.device(device).type == "cuda" and not values.is_pinned()
     return values.detach().to(device, non_blocking=is_staged).to(dtype or values.dtype)
 
 

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 
 from benchmarks.harness import Case
-from benchmarks.suites import context, default, files, local, methods, mixtures, svm, swarm
+from benchmarks.suites import commands, context, default, files, local, methods, mixtures, svm, swarm
 
 # A pattern of the cases to take from each suite.
 _HEADLINES = {
     default: "",
-    files: "^`torchrs predict`, (RBF SVM|maximum likelihood), 4",
+    commands: "method svm`, untuned, 12 bands",
+    files: "^`torchrs predict`, maximum likelihood, 4",
     svm: "100,000 pixels|Indian Pines|fit`, 5,000 x 30,|fit`, 20,000 x (30|200), 5 classes|TunedSVC",
     local: "20,000 pixels, k = 32|KNN.predict",
     mixtures: "",
