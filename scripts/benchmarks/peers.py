@@ -1,11 +1,13 @@
 """The methods as users build them today from other libraries, behind `fit` and `predict`. None imports torch."""
 
+import os
 from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
 import sklearn
 from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_info
 
 SKLEARN, INTELEX = "scikit-learn", "scikit-learn-intelex"
 
@@ -22,6 +24,14 @@ def binned_naive_bayes() -> Any:
     return library(SKLEARN, "pipeline.make_pipeline", bins, library(SKLEARN, "naive_bayes.CategoricalNB", alpha=0.1))
 
 
+def _import_faiss() -> Any:
+    """Its own OpenBLAS takes new processors for very old ones, so it is given the kernels that NumPy's has chosen."""
+    for pool in threadpool_info():
+        if pool["internal_api"] == "openblas" and "numpy" in pool["filepath"]:
+            os.environ["OPENBLAS_CORETYPE"] = pool["architecture"]
+    return import_module("faiss")
+
+
 class Faiss:
     """`NearestNeighbors` on a flat FAISS index."""
 
@@ -29,7 +39,7 @@ class Faiss:
         self.k = n_neighbors
 
     def fit(self, X: np.ndarray) -> Self:
-        self.index = import_module("faiss").IndexFlatL2(X.shape[1])
+        self.index = _import_faiss().IndexFlatL2(X.shape[1])
         self.index.add(X)
         return self
 

@@ -15,7 +15,7 @@ _HEADLINES = {
     commands: "method svm`, untuned, 12 bands",
     files: "^`torchrs predict`, maximum likelihood, 4",
     svm: "100,000 pixels|Indian Pines|fit`, 5,000 x 30,|fit`, 20,000 x (30|200), 5 classes|TunedSVC",
-    local: "20,000 pixels, k = 32|KNN.predict",
+    local: "20,000 pixels, k = 32|KNN.predict|bare matrix product",
     mixtures: "",
     context: "MRF|window 5",
     swarm: "iteration.*Dubai",

@@ -18,6 +18,11 @@ def _loop(load: Callable[[], Data], faiss: bool, k: int, gamma: float) -> Run:
     return predicting(SVCLoop(faiss, k, 10, gamma), load)
 
 
+def _product(load: Callable[[], Data]) -> Run:
+    queries, samples = load().X_test.astype(np.float32), load().X.astype(np.float32)
+    return partial(np.matmul, queries, samples.T, out=np.empty((len(queries), len(samples)), np.float32))
+
+
 def _large(image: np.ndarray, labels: np.ndarray) -> Data:
     """A million labelled pixels in random order, and 40 runs of 500 others in the order of the scene."""
     X, y = datasets.pixels(image), labels.ravel().astype(int)
@@ -107,6 +112,8 @@ def cases(device: str) -> Iterator[Case]:
                 "FAISS": partial(predicting, FaissVote(5), load),
             },
         )
+
+    yield Case("NumPy's bare matrix product for those 200 features, for scale", partial(_product, noisy))
 
     for method in (BKNNSVM, DLSVM, DAGLSVM):
         yield Case(

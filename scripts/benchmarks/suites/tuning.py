@@ -1,4 +1,4 @@
-"""The search for C and gamma that `--method svm` runs, against scoring the whole grid."""
+"""The search for C and gamma that `--method svm` runs, against 0.1.0, which scores the whole grid."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -7,10 +7,10 @@ import datasets
 import numpy as np
 from datasets import Data
 
-from benchmarks.harness import Case, Run, as_accurate
+from benchmarks import released
+from benchmarks.harness import Case, as_accurate
 from benchmarks.scenes import Synthetic
 from torchrs.core.folds import thin
-from torchrs.svm import SVC, TunedSVC, tune
 
 # As many as `tune` searches on.
 _SAMPLES = 10_000
@@ -33,19 +33,13 @@ def _one_band() -> Data:
 
 
 def _case(name: str, load: Callable[[], Data], device: str) -> Case:
-    def search() -> Run:
-        data = load()
-        return lambda: SVC(**tune(SVC(device=device), data.X, data.y), device=device).fit(data.X, data.y)
-
-    def whole_grid() -> Run:
-        data = load()
-        return partial(TunedSVC(device=device).fit, data.X, data.y)
-
-    def agreement(ours: SVC, theirs: TunedSVC) -> float:
-        data = load()
-        return as_accurate(np.asarray(data.y_test), ours.predict(data.X_test), theirs.predict(data.X_test))
-
-    return Case(f"`tune` and a fit, {name}", search, {"`TunedSVC`": whole_grid}, agreement)
+    search = partial(released.tuning, load, device)
+    return Case(
+        f"`tune` and a fit, {name}",
+        partial(search, None),
+        {released.NAME: partial(search, released.folder)},
+        lambda *labels: as_accurate(np.asarray(load().y_test), *labels),
+    )
 
 
 def cases(device: str) -> Iterator[Case]:
