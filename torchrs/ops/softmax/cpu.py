@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchrs.core.arrays import is_planar
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, tile_width
+from torchrs.ops.pairwise.cpu import LOG2_E, place, tile_width
 from torchrs.ops.simd import Pointer, exp2, fill, load, maximum, minimum, pointer, smallest, store, where, wide, width
 
 _TASK_SAMPLES = 2048
@@ -45,33 +45,32 @@ def _share(tile: Pointer, classes: int, highest: Any, lead: float) -> Any:
 
 
 @inline
-def _read(tile: Pointer, scores: Any, planar: bool, start: int, filled: int) -> None:
-    """Write so many samples into a tile. The last one fills the rest."""
-    if not planar:
-        fill_tile(tile, scores, start, filled)
-        return
+def _read(tile: Pointer, scores: Pointer, classes: int, plane_size: int, start: int, filled: int) -> None:
+    """Write so many samples into a tile. The last one fills the rest. Scores in rows have a `plane_size` of 0."""
     zero = wide(tile)
-    for c in range(len(scores)):
-        plane = pointer(scores, c * scores.shape[1] + start)
-        if filled == width(zero):
-            store(tile, c * width(zero), load(plane, 0, zero))
-        else:
-            for position in range(width(zero)):
-                tile[c * width(zero) + position] = plane[min(position, filled - 1)]
+    lanes = width(zero)
+    if not plane_size:
+        for position in range(lanes):
+            place(tile, position, pointer(scores, (start + min(position, filled - 1)) * classes), classes)
+    elif filled == lanes:
+        for c in range(classes):
+            store(tile, c * lanes, load(scores, c * plane_size + start, zero))
+    else:
+        for c in range(classes):
+            for position in range(lanes):
+                tile[c * lanes + position] = scores[c * plane_size + start + min(position, filled - 1)]
 
 
 @inline
-def _write(shares: Any, tile: Pointer, planar: bool, start: int, filled: int) -> None:
+def _write(shares: Pointer, tile: Pointer, classes: int, plane_size: int, start: int, filled: int) -> None:
     lanes = width(wide(tile))
-    if planar:
-        for c in range(len(shares)):
-            plane = pointer(shares, c * shares.shape[1] + start)
+    for c in range(classes):
+        if plane_size:
             for position in range(filled):
-                plane[position] = tile[c * lanes + position]
-    else:
-        for position in range(filled):
-            for c in range(shares.shape[1]):
-                shares[start + position, c] = tile[c * lanes + position]
+                shares[c * plane_size + start + position] = tile[c * lanes + position]
+        else:
+            for position in range(filled):
+                shares[(start + position) * classes + c] = tile[c * lanes + position]
 
 
 @threaded
@@ -81,16 +80,18 @@ def _run(
 ) -> None:  # fmt: skip
     samples = len(winners)
     classes = len(offsets)
+    values = pointer(scores, 0)
+    plane_size = samples if planar else 0
     zero = wide(scores)
     tile = pointer(reals, thread * reals.shape[1])
     lanes = width(zero)
     spare = pointer(tile, classes * lanes)
     for start in range(task * _TASK_SAMPLES, min((task + 1) * _TASK_SAMPLES, samples), lanes):
         filled = min(lanes, samples - start)
-        _read(tile, scores, planar, start, filled)
+        _read(tile, values, classes, plane_size, start, filled)
         highest, best = _rank(tile, offsets, largest)
         if smallest(highest) == -math.inf:
-            _read(tile, scores, planar, start, filled)
+            _read(tile, values, classes, plane_size, start, filled)
             for at in range(0, classes * lanes, lanes):
                 store(tile, at, where(highest == -math.inf, zero, load(tile, at, zero)))
             highest, best = _rank(tile, offsets, largest)
@@ -101,7 +102,7 @@ def _run(
             store(spare, 0, _share(tile, classes, highest, lead))
             for position in range(filled):
                 doubtful[start + position] = spare[position] > 1
-            _write(shares, tile, planar, start, filled)
+            _write(pointer(shares, 0), tile, classes, plane_size, start, filled)
 
 
 def softmax(scores: Tensor, offsets: Tensor, lead: float | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
