@@ -64,5 +64,5 @@ class Smoother(Estimator):
             raise TorchrsError(
                 "probabilities must be finite, not negative and not all zero at a pixel. Mark nodata with `valid`."
             )
-        smoothed = self.smooth_trusted(shares, mask, image, (int(origin[0]), int(origin[1])))
+        smoothed = self._smooth(shares.div_(totals), mask, image, (int(origin[0]), int(origin[1])))
         return like(smoothed.where(mask, given), probabilities)

@@ -10,7 +10,7 @@ from torchrs.core.memory import table_budget
 from torchrs.ops.c_means import LEAST_WEIGHT
 from torchrs.ops.gaussian.cpu import add_log
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, measure_four
+from torchrs.ops.pairwise.cpu import LOG2_E, fill_tile, four_rows, measure_four
 from torchrs.ops.simd import Pointer, Vector, exp2, fill, load, maximum, minimum, pointer, store, total, wide, width
 
 _BLOCK = 512
@@ -32,15 +32,7 @@ def _measure(distances: Pointer, tile: Pointer, centres: Any, run: int) -> Vecto
     _, clusters, features = centres.shape
     nearest = fill(wide(tile), math.inf)
     for k in range(0, clusters, 4):
-        top = pointer(centres, (run * clusters + k) * features)
-        # Past the end, the last centre is measured again.
-        last = (clusters - 1 - k) * features
-        four = (
-            top,
-            pointer(top, min(features, last)),
-            pointer(top, min(2 * features, last)),
-            pointer(top, min(3 * features, last)),
-        )
+        four = four_rows(pointer(centres, run * clusters * features), k, clusters, features)
         p, q, r, s = measure_four(tile, four, features, True)
         store(distances, k * _BLOCK, p)
         store(distances, (k + 1) * _BLOCK, q)

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from torchrs.ops.jit import inline, threaded
 from torchrs.ops.nearest.pool import FARTHEST, LANES, Pool, allocate_pools, append, copy_out, cut, pool_at, to_tags
-from torchrs.ops.pairwise.cpu import measure_four, tile_width
+from torchrs.ops.pairwise.cpu import four_rows, measure_four, tile_width
 from torchrs.ops.simd import Pointer, Vector, count, load, narrow, pointer, store, width
 
 # So many queries share each read of the samples.
@@ -59,13 +59,7 @@ def _run(
         samples = pointer(tiles, tile * features * tiles.shape[2])
         sample_tags = pointer(tile_tags, tile * tiles.shape[2])
         for q in range(0, length, 4):
-            # Past the end, the last query is measured again.
-            points = (
-                pointer(block, q * features),
-                pointer(block, min(q + 1, length - 1) * features),
-                pointer(block, min(q + 2, length - 1) * features),
-                pointer(block, min(q + 3, length - 1) * features),
-            )
+            points = four_rows(pointer(block, 0), q, length, features)
             measures = measure_four(samples, points, features, True)
             for at in range(min(4, length - q)):
                 _offer(pool_at(pools, own + q + at), progress[own + q + at], k, measures[at], sample_tags)

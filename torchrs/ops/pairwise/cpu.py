@@ -67,6 +67,18 @@ def _add_square(total: Vector, values: Vector) -> Vector:
 
 
 @inline
+def four_rows(table: Pointer, first: int, rows: int, features: int) -> Any:
+    """Points for `measure_four`, from row `first` of a table on. Past its end, the last row stands in."""
+    last = rows - 1
+    return (
+        pointer(table, first * features),
+        pointer(table, min(first + 1, last) * features),
+        pointer(table, min(first + 2, last) * features),
+        pointer(table, min(first + 3, last) * features),
+    )
+
+
+@inline
 def measure_four(tile: Pointer, points: Any, features: int, radial: bool) -> Any:
     """Measure four points against a whole tile. Sharing each load keeps the arithmetic units full."""
     a = b = c = d = zero = wide(tile)
@@ -123,15 +135,9 @@ def _run(thread: int, task: int, a: Any, b: Any, radial: bool, out: Any, tiles: 
     fill_tile(tile, b, col, cols)
     spare = pointer(tile, features * lanes)
     for i in range(row, last + 1, 4):
-        # Past the end, the last row is measured again.
+        measures = measure_four(tile, four_rows(pointer(a, 0), i, last + 1, features), features, radial)
+        # A row that was measured again is written again.
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        points = (
-            pointer(a, i * features),
-            pointer(a, j * features),
-            pointer(a, k * features),
-            pointer(a, m * features),
-        )
-        measures = measure_four(tile, points, features, radial)
         _write(pointer(out, i * len(b) + col), measures[0], cols, spare)
         _write(pointer(out, j * len(b) + col), measures[1], cols, spare)
         _write(pointer(out, k * len(b) + col), measures[2], cols, spare)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, get_num_threads
 
 from torchrs.ops.jit import inline, scratch, threaded
-from torchrs.ops.potts import Update
+from torchrs.ops.potts import ALIGNMENT, Update
 from torchrs.ops.simd import Pointer, Vector, exp2, fill, load, maximum, narrow, pointer, store, width
 
 # So many updates move together, which bounds the rows that they keep in the cache.
@@ -40,6 +40,7 @@ def _update_line(
     own = pointer(beliefs, number * half)
     known = pointer(evidence, number * half)
     mask = pointer(present, number * line)
+    # Weights that are the same everywhere are just eight numbers, and have no lines.
     weight_line = line if len(weights) > 8 else 0
     bonds = pointer(weights, 8 * number * weight_line)
     # The neighbours on the left and right are in the row's other half.
@@ -90,7 +91,7 @@ def _run(
 
 
 def _strips_and_wedges(rows: int, longest_lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each as its first row and the row after its last, both followed by how far they move with each lag."""
+    """Two (parts, 4) tables of top, top slope, bottom and bottom slope. An edge moves down by its slope each lag."""
     count = max(1, min(get_num_threads(), rows // max(2 * longest_lag, 1)))
     borders = [rows * number // count for number in range(count + 1)]
     strips = [(top, int(top > 0), bottom, -int(bottom < rows)) for top, bottom in pairwise(borders)]
@@ -108,5 +109,5 @@ def potts_updates(
         scales = (1 / math.log(2) / np.array(temperatures)).astype(np.float32)
         for parts in _strips_and_wedges(len(beliefs) - 2, int(lags[-1])):
             if len(parts):
-                reals = scratch(len(parts), 16 * beliefs.shape[2], torch.float32)
+                reals = scratch(len(parts), ALIGNMENT * beliefs.shape[2], torch.float32)
                 _run(len(parts), beliefs, evidence, weights.flatten(), present, cells, steps, scales, parts, reals)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchrs.ops.jit import scratch, threaded
-from torchrs.ops.pairwise.cpu import measure_four
+from torchrs.ops.pairwise.cpu import four_rows, measure_four
 from torchrs.ops.simd import NARROW_BYTES, load, narrow, pointer, store, wide, width
 
 # The values of a block stay in the first cache. Its samples come in fours.
@@ -86,13 +86,7 @@ def _run_planes(thread: int, task: int, planes: Any, matrix: Any, out: Any, doub
             for at in range(0, _RUN, lanes):
                 store(tiles, at * terms + feature * lanes, load(results, at, wide(matrix)))
         for output in range(0, outputs, 4):
-            # Past the end, the last output is computed again.
-            rows = (
-                pointer(matrix, output * terms),
-                pointer(matrix, min(output + 1, outputs - 1) * terms),
-                pointer(matrix, min(output + 2, outputs - 1) * terms),
-                pointer(matrix, min(output + 3, outputs - 1) * terms),
-            )
+            rows = four_rows(pointer(matrix, 0), output, outputs, terms)
             for at in range(0, length, lanes):
                 four = measure_four(pointer(tiles, at * terms), rows, terms, False)
                 store(results, at, four[0])
